@@ -3,13 +3,13 @@
 import pytest
 
 from support.files import Drop
+from support.redelivery import file_job
 
 
 @pytest.fixture
 def drop(world):
     drop = Drop(world.folder / "drop")
-    world.use_source(drop.url)
-    world.job(source_table="*.csv", additional_filter="incremental", max_delete_share="100%")
+    file_job(world, drop, max_delete_share="100%")
     return drop
 
 
@@ -113,3 +113,17 @@ def test_a_backfill_doubles_no_row_of_a_file_that_is_renamed_before_or_after_it(
     assert world.rows() == [("1", "x")]
     rename(drop, "c.csv", "d.csv")
     assert in_step_with(world) == ["1,x", "2,x"]
+
+
+def test_a_reject_stays_with_its_file_when_another_file_has_had_the_name_since(world, drop):
+    world.job(column_types="id:integer", max_reject_share="100%")
+    deliver(world, drop, "now.csv", "1,x", "one,x")
+    backup = world.back_up()
+    rename(drop, "now.csv", "week1.csv")
+    deliver(world, drop, "now.csv", "2,x")
+    rename(drop, "now.csv", "week2.csv")
+    (drop.folder / "week1.csv").unlink()
+    world.restore_warehouse(backup)
+    world.load()
+    assert world.rows(columns="id, meta_file") == [(1, "week1.csv"), (2, "week2.csv")]
+    assert world.rows("ODS.t_rejects", "id, meta_file") == [("one", "week1.csv")]

@@ -137,8 +137,9 @@ def relabel_rejects_statements(load: Load, extract: Extract) -> list[str]:
     rejects = load.warehouse.describe(load.job.rejects_table) if given else None
     if not (rejects and rejects.find(names.FILE)):
         return []
-    olds = {name: _earlier_label(load, name) for name in known.again if _earlier_label(load, name) in given}
-    olds |= {each.old: each.new for each in (*known.found, *known.renames)}
+    # As for the rows of ODS, the first rename of a name counts. That is the rename of the oldest file that had it.
+    files = {name: name for name in known.again} | {e.old: e.new for e in reversed((*known.found, *known.renames))}
+    olds = {old: label if (label := _earlier_label(load, new)) in given else new for old, new in files.items()}
     cases = " ".join(f"WHEN {sql.string(old)} THEN {sql.string(new)}" for old, new in olds.items())
     return [
         f"UPDATE {sql.table(rejects.name)} SET {names.FILE} = CASE {names.FILE} {cases} END "
