@@ -4,14 +4,26 @@ import pytest
 
 from oceanload.load import comparison, rejects
 from oceanload.steps import source_to_gcs
-from support.ledger_table import Ledger
+from support.files import Drop
+from support.ledger_table import Ledger, ledger_in
 from support.marks import bigquery_in_soak
+from support.redelivery import file_job, load_each
 
 MOMENTS = {
     "in the extraction": (source_to_gcs, "_write_manifest"),
     "before the write": (comparison, "_parse_statistics"),
     "after the write": (rejects, "record"),
 }
+
+
+def edit_at(world, patch, moment, edit):
+    original = getattr(*MOMENTS[moment])
+
+    def edit_first(*arguments, **options):
+        world.execute(edit)
+        return original(*arguments, **options)
+
+    patch.setattr(*MOMENTS[moment], edit_first)
 
 
 @bigquery_in_soak
@@ -28,14 +40,48 @@ def test_the_next_run_mends_it(any_world, monkeypatch, moment, change):
     source = Ledger(any_world, any_world.source_url).create()
     any_world.load()
     source.sql(change)
-    original = getattr(*MOMENTS[moment])
-
-    def edit_first(*arguments, **options):
-        any_world.execute("UPDATE ODS.t SET v = 'by hand' WHERE id = 5")
-        return original(*arguments, **options)
-
     with monkeypatch.context() as patch:
-        patch.setattr(*MOMENTS[moment], edit_first)
+        edit_at(any_world, patch, moment, "UPDATE ODS.t SET v = 'by hand' WHERE id = 5")
         any_world.load()
     assert source.ids(where="v = 'by hand'") == [5]
     assert (any_world.load().in_step, source.ods()) == (True, source.expected())
+
+
+@pytest.mark.parametrize(
+    ("kind", "moment"),
+    [
+        ("first load", "after the write"),
+        ("resync with a new column", "after the write"),
+        *(("new column", moment) for moment in ("before the write", "after the write")),
+        *(("renamed column", moment) for moment in ("before the write", "after the write")),
+        *(("after a failed write", moment) for moment in ("before the write", "after the write")),
+    ],
+)
+def test_a_run_that_cannot_build_on_the_last_checksum_hides_no_edit(world, monkeypatch, request, kind, moment):
+    # Only PostgreSQL shows that a column was renamed.
+    source = ledger_in("postgres" if "renamed" in kind else "sqlite", world, request).create()
+    if kind != "first load":
+        world.load()
+    if "column" in kind:
+        source.sql("ALTER TABLE t RENAME amount TO total" if "renamed" in kind else "ALTER TABLE t ADD more INTEGER")
+    if kind == "after a failed write":
+        source.sql("UPDATE t SET v = 'b' WHERE id = 30")
+        with monkeypatch.context() as patch:
+            patch.setattr(rejects, "record", None)
+            assert world.run().error
+    with monkeypatch.context() as patch:
+        edit_at(world, patch, moment, "UPDATE ODS.t SET v = 'by hand' WHERE id = 5")
+        world.load(**{"kind": "resync"} if "resync" in kind else {})
+    assert source.ids(where="v = 'by hand'") == [5]
+    assert (world.load().in_step, source.ids(where="v = 'by hand'")) == (True, [])
+
+
+@pytest.mark.parametrize("moment", ["in the extraction", "before the write"])
+def test_a_row_added_by_hand_is_found_although_a_file_brings_a_new_column(world, monkeypatch, moment):
+    drop = Drop(world.folder / "drop")
+    load_each(file_job(world, drop, key_columns="id"), drop, a="id,v\n1,x\n")
+    with monkeypatch.context() as patch:
+        edit_at(world, patch, moment, "UPDATE ODS.t SET id = 'by hand', meta_file = NULL WHERE id = '1'")
+        load_each(world, drop, b="id,v,more\n2,y,z\n")
+    world.job(max_delete_share="100%")
+    assert (world.load().in_step, world.rows(columns="id, v")) == (True, [("1", "x"), ("2", "y")])

@@ -1,7 +1,7 @@
 """`Load`, the context of step 3: the run, its plan, and what it has staged."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -48,12 +48,10 @@ class Load:
     """ODS as this call first found it."""
     state: Mapping[str, Any]
     """The job's row of `job_state`."""
-    version: str | None
-    """The warehouse's version of ODS as this call first found it."""
     incomplete: bool = False
     """STG holds only part of what was read, so nothing may be removed for being absent from it."""
-    around_write: dict[str, str | None] = field(default_factory=dict)
-    """The warehouse's version of ODS just `before` and just `after` this call applied a change set."""
+    group_version: str | None = None
+    """The version of ODS that the group's transaction left, if nobody else can have written to the table before it."""
 
     @classmethod
     def of(cls, jobs: Jobs, plan: Plan, rows: int, rejected: int, findings: Findings | None = None) -> "Load":
@@ -62,8 +60,8 @@ class Load:
             positions.read(services.control, jobs.run.job_name),
             services.warehouse.describe(jobs.run.job.ods_table),
         )
-        state, version = services.runs.state(jobs.run.job_name), services.warehouse.version(stored) if stored else None
-        return cls(jobs, plan, rows, rejected, findings or Findings(), before, stored, state, version)
+        state = services.runs.state(jobs.run.job_name)
+        return cls(jobs, plan, rows, rejected, findings or Findings(), before, stored, state)
 
     @property
     def beyond_window(self) -> bool:
@@ -100,9 +98,9 @@ class Load:
         """ODS with its current columns. It is described again if this run has begun to change them."""
         return (self.was_reshaped() and self.warehouse.describe(self.job.ods_table)) or self.existing
 
-    def note_version(self, moment: str) -> None:
-        if self.plan.ods_record and (stored := self.warehouse.describe(self.job.ods_table)):
-            self.around_write[moment] = self.warehouse.version(stored)
+    def current_version(self) -> str | None:
+        stored = self.warehouse.describe(self.job.ods_table)
+        return stored and self.warehouse.version(stored)
 
     def was_reshaped(self) -> bool:
         return self.jobs.began(*RESHAPING)

@@ -1,15 +1,18 @@
 """Tells whether ODS is still as the last run left it, by a count and a checksum that change sets keep up to date."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from oceanload.load import expressions
-from oceanload.load.jobs import Jobs
+from oceanload.load.jobs import RESHAPING, Jobs
 from oceanload.model import names
-from oceanload.model.plan import from_json
+from oceanload.model.plan import from_json, plan_of
 from oceanload.model.position import OdsRecord
-from oceanload.runtime.errors import Refused
-from oceanload.warehouse.base import Stored, Warehouse
+from oceanload.runtime.errors import OceanloadError, Refused
+from oceanload.warehouse.base import Script, Stored, Warehouse
+
+_BASELINE = "checksum"
 
 
 class Inspection(NamedTuple):
@@ -42,9 +45,45 @@ def require_visible(warehouse: Warehouse, stored: Stored) -> None:
             )
 
 
-def measure(jobs: Jobs, stored: Stored) -> int:
-    """The checksum of a table that a run has made or reshaped."""
-    return expressions.parse_checksum(jobs.sql("checksum", _checksum(jobs.services.warehouse, stored)).rows[0][0])
+def measure(jobs: Jobs, name: str = _BASELINE) -> int:
+    """The checksum that ODS had when the run first asked for it under this name."""
+    warehouse, table = jobs.services.warehouse, jobs.run.job.ods_table
+
+    def build() -> Script:
+        if (stored := warehouse.describe(table)) is None:
+            raise OceanloadError(f"{table} was dropped while the run was going.", "Run the job again.")
+        return Script((_checksum(warehouse, stored),))
+
+    return expressions.parse_checksum(jobs.perform(name, build).rows[0][0])
+
+
+def baseline(jobs: Jobs, record: OdsRecord | None) -> int:
+    """The checksum to which a run adds its changes. With no record, the first call takes it from the table."""
+    return record.checksum if record else measure(jobs)
+
+
+def alter_columns(jobs: Jobs, name: str, build: Callable[[], Script | None]) -> None:
+    """Performs a job that changes the columns of ODS, and takes the checksum before and after it.
+
+    The run adds only the difference to its baseline. A checksum that was simply taken anew would include any edit that
+    somebody has made since the run began, and no later run would notice that edit.
+    """
+
+    def measured() -> Script | None:
+        script, run = build(), jobs.run
+        if script and name in RESHAPING and ((run.plan and plan_of(run).ods_record) or jobs.began(_BASELINE)):
+            measure(jobs, f"checksum_before_{name}")
+        return script
+
+    jobs.perform(name, measured)
+    if jobs.began(f"checksum_before_{name}"):
+        measure(jobs, f"checksum_after_{name}")
+
+
+def added_by_altering(jobs: Jobs) -> int:
+    """What the run's changes of columns have added to the checksum of ODS."""
+    measured = (name for name in RESHAPING if jobs.began(f"checksum_before_{name}"))
+    return sum(measure(jobs, f"checksum_after_{name}") - measure(jobs, f"checksum_before_{name}") for name in measured)
 
 
 def _checksum(warehouse: Warehouse, stored: Stored) -> str:

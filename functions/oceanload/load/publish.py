@@ -10,6 +10,7 @@ from oceanload.load import (
     deliveries,
     duplicates,
     feed,
+    integrity,
     mirrors,
     policies,
     rebuild,
@@ -58,6 +59,7 @@ def publish(load: Load, extractor: Extractor = extract_of) -> Written:
 
 
 def _write(load: Load, target: Target, policy: Policy, extract: Extract) -> Written:
+    integrity.baseline(load.jobs, load.plan.ods_record)
     listed = tuple(each.role for each in load.findings.listings)
     may_differ = (load.rows > load.rejected or extract.compared or extract.scope) and not _is_already_in_ods(load)
     if not (may_differ or extract.labels or policy.restores or (target.key and target.may_repeat_keys)):
@@ -187,7 +189,7 @@ def _apply(
         )
 
     clean_up = stg.drop_statements(load, written.scratch if cleans_up else ())
-    changed_at, _ = transaction.commit(load, feed.next_time(load.feed, changes.changed_at), build, clean_up)
+    changed_at, _, version = transaction.commit(load, feed.next_time(load.feed, changes.changed_at), build, clean_up)
     if policy.discards:
         reshape.cluster_by_key(load)
     return replace(
@@ -195,6 +197,7 @@ def _apply(
         growth=None if discards_history else written.growth,
         changed_at=changed_at,
         logged=logged,
+        version=version,
         scratch=() if cleans_up else written.scratch,
     )
 

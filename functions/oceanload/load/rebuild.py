@@ -66,13 +66,14 @@ def write(load: Load, keeps_copies: bool) -> Written:
         values, wanted = _values(load), f"{staged} WHERE {rows.wanted(load)}"
         insert = expressions.insert(load.sql, load.job.ods_table, values, wanted)
         if _keeps_table(load):
-            return transaction.Write((), (load.sql.delete_all_rows(load.job.ods_table), insert))
+            return transaction.Write((), (load.sql.delete_all_rows(load.job.ods_table), insert), replaces_all_rows=True)
         if load.run.group_run_id:
             # BigQuery cannot create a table in a transaction, so a group's first load inserts into an empty table.
-            return transaction.Write(() if load.stored else reshape.recreate(load, ""), (insert,))
-        return transaction.Write(
-            reshape.recreate(load, f"SELECT {expressions.select_list(load.sql, values)} {wanted}"), ()
-        )
+            return transaction.Write(
+                () if load.stored else reshape.recreate(load, ""), (insert,), replaces_all_rows=True
+            )
+        select = f"SELECT {expressions.select_list(load.sql, values)} {wanted}"
+        return transaction.Write(reshape.recreate(load, select), (), replaces_all_rows=True)
 
     moves = load.job.delete_policy in ("move", "keep") and load.job.ods_mode != "history"
     # A resync moves nothing if a person agreed to discard archived rows, or if no old key can be matched to a new one.
@@ -81,8 +82,8 @@ def write(load: Load, keeps_copies: bool) -> Written:
     # A first load creates the feed in the same warehouse job as ODS.
     new_feed = [] if plan.ods_exists or load.jobs.began(CHANGE) else feed.create_statements(load.warehouse, load.job)
     after = [*new_feed, _count_query(load)]
-    changed_at, result = transaction.commit(load, feed.next_time(load.feed, datetime.now(UTC)), build, after)
-    inserted, counted, *checksum = result.rows[0]
+    changed_at, result, version = transaction.commit(load, feed.next_time(load.feed, datetime.now(UTC)), build, after)
+    inserted, counted, checksum = result.rows[0]
     stg.require_own_rows(load, counted)
     if plan.ods_exists:
         reshape.cluster_by_key(load)
@@ -92,16 +93,15 @@ def write(load: Load, keeps_copies: bool) -> Written:
         load.jobs.perform("deleted_keys", lambda: _update_deleted_script(load, staged, moves))
     scratch = (*(each.role for each in load.findings.listings), *(["held"] if load.held else []))
     outcome = Outcome(inserted, deleted=before, warnings=warnings)
-    written = Written(outcome, load.rows, growth=None, checksum=None, changed_at=changed_at, logged=False)
-    return replace(written, scratch=scratch, table_checksum=next(map(expressions.parse_checksum, checksum), None))
+    written = Written(outcome, load.rows, growth=None, changed_at=changed_at, logged=False, version=version)
+    return replace(written, scratch=scratch, table_checksum=expressions.parse_checksum(checksum))
 
 
 def _count_query(load: Load) -> str:
-    """A SELECT of the row counts of ODS and STG. After a first load it also gives the checksum of ODS."""
-    values = ["COUNT(*)", f"(SELECT COUNT(*) FROM {load.stg} WHERE {load.own})"]
-    if not load.plan.ods_exists:
-        values.append(expressions.checksum(load.sql, ods_columns(load.job, load.plan)))
-    return f"SELECT {', '.join(values)} FROM {load.ods} AS meta_table"
+    """A SELECT of the row counts of ODS and STG, and of the checksum of ODS."""
+    staged = f"SELECT COUNT(*) FROM {load.stg} WHERE {load.own}"
+    checksum = expressions.checksum(load.sql, ods_columns(load.job, load.plan))
+    return f"SELECT COUNT(*), ({staged}), {checksum} FROM {load.ods} AS meta_table"
 
 
 def _new_table(load: Load) -> Stored:

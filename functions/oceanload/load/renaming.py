@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from oceanload.control import undo as undo_points
 from oceanload.control.parts import Overtaken
 from oceanload.control.runs import set_state
-from oceanload.load import mirrors, registry, undo
+from oceanload.load import integrity, mirrors, registry, undo
 from oceanload.load.context import Load
 from oceanload.load.jobs import Jobs
 from oceanload.model.drift import Shape, resync_advice, with_renames
@@ -127,7 +127,7 @@ def _store(connection: sa.Connection, run: Run, before: Shape, after: Shape) -> 
 def _finish(jobs: Jobs, accepted: Shape, name: str) -> None:
     while (renaming := accepted.renaming) and not renaming.is_finished:
         try:
-            jobs.perform(f"{name}_{renaming.rounds_done + 1}", partial(_next_round, jobs, renaming))
+            integrity.alter_columns(jobs, f"{name}_{renaming.rounds_done + 1}", partial(_next_round, jobs, renaming))
         except JobFailed as error:
             raise OceanloadError(
                 f"the columns {', '.join(renaming.renames)} could not be renamed: {error}",

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from oceanload.load import protection, undo
+from oceanload.load import integrity, protection, undo
 from oceanload.load.context import Load
 from oceanload.model import names, takeover
 from oceanload.model.drift import backfill_advice, resync_advice
@@ -47,7 +47,7 @@ def alter(load: Load) -> tuple[str, ...]:
             unclustered = True
         return Script(tuple(statements)) if statements else None
 
-    load.jobs.perform("ods_shape", build)
+    integrity.alter_columns(load.jobs, "ods_shape", build)
     if unclustered:
         cluster_by_key(load)
     warnings = _empty_column_warnings(load)

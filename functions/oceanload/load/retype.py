@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from oceanload.load import columns, registry, undo
+from oceanload.load import columns, integrity, registry, undo
 from oceanload.load.context import Load
 from oceanload.model.drift import Change, Shape
 from oceanload.model.fields import Field
@@ -54,7 +54,7 @@ def convert(load: Load) -> Load:
     fields = [*_converted(shape, load.plan.change), *(field for field in shape.fields if field.read_as.unsized)]
     if not fields or load.plan.rebuilds:
         return load
-    load.jobs.perform("retype_ods", partial(_script, load, load.job.ods_table, fields))
+    integrity.alter_columns(load.jobs, "retype_ods", partial(_script, load, load.job.ods_table, fields))
     for table in registry.mirrors(load.warehouse, load.job):
         load.jobs.perform(f"retype_{table.rpartition('_')[2]}", partial(_script, load, table, fields))
     return replace(load, stored=load.warehouse.describe(load.job.ods_table))

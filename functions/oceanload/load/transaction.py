@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from math import inf
+from typing import NamedTuple
 
 from oceanload.control import group_runs, positions
 from oceanload.load.context import Load
@@ -27,6 +28,15 @@ class Write:
     before: Sequence[str]
     """Statements that create and copy tables, which BigQuery does not allow in a transaction."""
     transaction: Sequence[str]
+    replaces_all_rows: bool = False
+
+
+class Committed(NamedTuple):
+    changed_at: datetime
+    result: JobResult
+    """The result of the statements that follow the change."""
+    version: str | None
+    """The version of ODS that the change left, or None if somebody else may have written to the table before it."""
 
 
 Builder = Callable[[datetime], Write]
@@ -42,32 +52,39 @@ class WaitsForGroup(Refused):
         self.load, self.changed_at, self.build = load, changed_at, build
 
 
-def commit(load: Load, changed_at: datetime, build: Builder, after: Sequence[str]) -> tuple[datetime, JobResult]:
-    """Commits the change. Returns its `meta_changed_at`, and the result of the statements `after` it."""
-    jobs = load.jobs
+def commit(load: Load, changed_at: datetime, build: Builder, after: Sequence[str]) -> Committed:
+    """Commits the change, and then runs the statements `after` it."""
+    jobs, is_sole_write = load.jobs, False
     if load.run.group_run_id is None:
 
         def script() -> Script:
+            nonlocal is_sole_write
             write = build(changed_at)
-            load.note_version("before")
+            is_sole_write = _is_sole_write(load, write)
             return Script((*write.before, *load.sql.transaction(*write.transaction), *after))
 
         result = jobs.perform(CHANGE, script)
-        load.note_version("after")
-        return changed_at, result
+        return Committed(changed_at, result, load.current_version() if is_sole_write else None)
     if not jobs.finished(CHANGE):
         raise WaitsForGroup(load, changed_at, build)
     with jobs.services.control.reading() as connection:
         noted = positions.note(connection, load.run, _CHANGED_AT)
-    return datetime.fromisoformat(noted) if noted else changed_at, _perform(jobs, "ods_after", after)
+    changed_at = datetime.fromisoformat(noted) if noted else changed_at
+    return Committed(changed_at, _perform(jobs, "ods_after", after), load.group_version)
 
 
-def commit_together(waiting: Sequence[WaitsForGroup]) -> None:
-    """Commits the changes of all the waiting runs in one transaction.
+def _is_sole_write(load: Load, write: Write) -> bool:
+    """Whether ODS, after this write, will hold nothing that somebody else has written since the run began."""
+    record = load.plan.ods_record
+    return write.replaces_all_rows or bool(record and record.version and record.version == load.current_version())
+
+
+def commit_together(waiting: Sequence[WaitsForGroup]) -> dict[str, str | None]:
+    """Commits the changes of all the waiting runs in one transaction. Returns each `Committed.version`, by run id.
 
     They get the same `meta_changed_at`, so that a query as of an earlier time never shows half of the group.
     """
-    changed_at = _common_time(waiting)
+    changed_at, sole = _common_time(waiting), dict[str, bool]()
 
     def statements() -> list[str]:
         found: list[str] = []
@@ -76,9 +93,12 @@ def commit_together(waiting: Sequence[WaitsForGroup]) -> None:
                 write = each.build(changed_at)
                 _perform(each.load.jobs, PREPARATION, write.before)
             found += write.transaction
+            sole[each.load.run.run_id] = _is_sole_write(each.load, write)
         return found
 
     perform_together([each.load.jobs for each in waiting], CHANGE, statements)
+    loads = {each.load.run.run_id: each.load for each in waiting}
+    return {run_id: loads[run_id].current_version() for run_id in sole if sole[run_id]}
 
 
 def perform_together(members: Sequence[Jobs], name: str, statements: Callable[[], Sequence[str]]) -> None:

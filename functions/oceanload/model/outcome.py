@@ -35,10 +35,12 @@ class Written:
     """The number of the run's rows in STG, including those that a comparison added."""
     growth: int | None = 0
     """How many rows ODS gained, marked ones and old versions included. None if that is not known."""
-    checksum: int | None = 0
-    """What the run added to the checksum of ODS. None if the table was made anew."""
+    checksum: int = 0
+    """What the change set added to the checksum of ODS."""
     table_checksum: int | None = None
-    """The checksum of a table that was made anew, if the write has taken it."""
+    """The checksum of a table that was made anew."""
+    version: str | None = None
+    """The version of ODS that the write left, or None if somebody else may have written to the table before it."""
     changed_at: datetime | None = None
     """When the rows of ODS changed, or None if they did not."""
     logged: bool = True

@@ -75,15 +75,11 @@ def ods_after(load: Load, written: Written) -> tuple[dict[str, Any], dict[str, A
     if stored is None:
         return {"ods_rows": 0}, {}
     before, version = plan.ods_record, warehouse.version(stored)
-    if before is None or written.checksum is None or reshaped:
-        checksum = integrity.measure(jobs, stored) if written.table_checksum is None else written.table_checksum
-        record = OdsRecord(stored.name, stored.rows, checksum, version)
-    else:
-        # If anybody else may have written meanwhile, no version is recorded, and the next run checks the checksum.
-        after = load.around_write.get("after", version) if jobs.began(CHANGE) else before.version
-        was_left_alone = before.version == load.version == load.around_write.get("before", load.version)
-        trusted = version if was_left_alone and version == after else None
-        record = OdsRecord(stored.name, stored.rows, before.checksum + written.checksum, trusted)
+    if (checksum := written.table_checksum) is None:
+        checksum = integrity.baseline(jobs, before) + integrity.added_by_altering(jobs) + written.checksum
+    # If anybody else may have written meanwhile, no version is recorded, and the next run checks the checksum.
+    expected = written.version if jobs.began(CHANGE) else before and before.version
+    record = OdsRecord(stored.name, stored.rows, checksum, version if version == expected else None)
     restarted = load.feed.complete_since is None or jobs.began("retype_ods", feed.CREATION)
     explained = bool(before and load.job.keep_changes and written.logged and not (plan.ods_was_changed or restarted))
     trimmed = feed.trim(jobs, feed.after_run(load.job, load.feed, written.changed_at, explained))

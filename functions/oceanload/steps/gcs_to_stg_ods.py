@@ -28,17 +28,15 @@ def load_run(services: Services, run: Run, deadline: float | None) -> Answer:
     return calls.perform(services, run, Phase.EXTRACTED, load_extract, deadline)
 
 
-def load_extract(call: Call, version: str | None = None) -> None:
+def load_extract(call: Call, group_version: str | None = None) -> None:
     """Does the work of step 3.
 
-    A caller that has just committed a group's transaction passes `version`, the warehouse's version of ODS from before
-    that transaction.
+    A caller that has just committed a group's transaction passes the version of ODS that the transaction left.
     """
     services, run, bucket = call.services, call.run, call.services.bucket(call.run.job.bucket)
     manifest = Manifest.read(bucket, run)
     abandon_others(services, run.job_name)
-    load = _fill_stg(call, manifest)
-    load = replace(load, version=version or load.version)
+    load = replace(_fill_stg(call, manifest), group_version=group_version)
     try:
         loaded = loading.load_staged(load)
     except RemovalsRefused as error:

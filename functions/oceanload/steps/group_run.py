@@ -184,8 +184,7 @@ class _Group:
         for run in runs:
             self._call(run, partial(self._load, waiting=waiting))
         if waiting and self._due(Phase.EXTRACTED):
-            self._versions = {each.load.run.run_id: each.load.version for each in waiting}
-            transaction.commit_together(waiting)
+            self._versions = transaction.commit_together(waiting)
 
     def _load(self, run: Run, waiting: list[WaitsForGroup]) -> Answer:
         def work(call: Call) -> None:

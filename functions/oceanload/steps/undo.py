@@ -158,8 +158,9 @@ def _restore(call: Call, point: Point) -> tuple[Point, dict[str, Any], dict[str,
             if record and intact and point.changes and not point.snapshot
             else None
         )
-        checksum = integrity.measure(jobs, stored) if known is None else known
-        of_job["ods_record"] = to_json(OdsRecord(stored.name, stored.rows, checksum, warehouse.version(stored)))
+        checksum = integrity.measure(jobs) if known is None else known
+        # With no version, the next run checks the checksum, and so notices an edit that was made during the undo.
+        of_job["ods_record"] = to_json(OdsRecord(stored.name, stored.rows, checksum, None))
     of_run = {
         "ods_rows": stored.rows if stored else 0,
         "changes_logged": explained,

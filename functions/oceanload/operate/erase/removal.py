@@ -78,7 +78,7 @@ def delete_rows(jobs: Jobs, found: Holdings, noted: dict[str, Any]) -> list[str]
 
     stored, cells = services.warehouse.describe(job.ods_table), _counts_left(jobs, state)
     if stored and after:
-        cells["ods_record"] = to_json(OdsRecord(stored.name, after[0], after[1], services.warehouse.version(stored)))
+        cells["ods_record"] = to_json(OdsRecord(stored.name, after[0], after[1], None))
         cells |= {"ods_rows": after[0]} if record and state["ods_rows"] == record.rows and not is_in_doubt else {}
     of_run = {"ods_rows": stored.rows if stored else 0, "changes_logged": False}
     with services.runs.fenced(run) as connection:
