@@ -3,7 +3,6 @@
 import copy
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -16,6 +15,7 @@ from oceanload.model.names import legal_name
 from oceanload.model.plan import Plan, digest, plan_of
 from oceanload.model.runs import Run
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 from oceanload.runtime.settings import Settings
 from oceanload.storage import Bucket, open_bucket
 from oceanload.storage.notes import Note
@@ -78,7 +78,7 @@ class Services:
             self.control.close()
 
 
-@dataclass(frozen=True)
+@frozen
 class Call:
     """One call of a step. `deadline` is a reading of `time.monotonic`, or None for no limit."""
 

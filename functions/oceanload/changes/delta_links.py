@@ -20,20 +20,21 @@ from oceanload.model.position import Findings
 from oceanload.model.tables import Table
 from oceanload.model.via import DeltaLinks
 from oceanload.runtime.errors import OceanloadError, ParameterError
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.abilities import Feed, Tracked
 from oceanload.sources.base import Batch, Read, Source
 
 _EXPIRED = "the service no longer had the changes since the last run, so every row was read again."
 
 
-@dataclass(frozen=True)
+@frozen
 class Subscription:
     link: str
     selection: str
     """A digest of what the subscription was opened for: the service, the filter, the columns and their types."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     link: str
     has_gone: bool = False

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -24,6 +24,7 @@ from oceanload.model.position import Findings
 from oceanload.model.tables import Column, Table
 from oceanload.model.window import Window
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.abilities import Tracked
 from oceanload.sources.base import Batch, FileSource, Read, Source
 from oceanload.sources.sap import lookups
@@ -38,7 +39,7 @@ MOST_DOCUMENTS = 200_000
 _RECENT = timedelta(days=7)
 
 
-@dataclass(frozen=True)
+@frozen
 class Log:
     """A table whose rows in a window name the documents that changed."""
 
@@ -50,7 +51,7 @@ class Log:
     variables: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class Changed:
     documents: list[tuple[str, ...]] | None
     """The keys of the changed documents, or None if the whole table is read."""

@@ -7,7 +7,6 @@ has in another range, so the key's absence from a range would not prove that it 
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import pyarrow as pa
@@ -20,6 +19,7 @@ from oceanload.model import names
 from oceanload.model.conditions import Key, KeyBound
 from oceanload.model.fields import Field
 from oceanload.model.ranges import decision_tree
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.abilities import Collated
 from oceanload.values.arrow import text_array
 from oceanload.values.convert import convert
@@ -29,7 +29,7 @@ from oceanload.warehouse.dialect import Dialect
 UNPLACED = -1
 
 
-@dataclass(frozen=True)
+@frozen
 class KeyOrder:
     """Assigns the keys of ODS to the source's ranges. The SQL that the methods return refers to a row `t`."""
 

@@ -32,6 +32,7 @@ from oceanload.model.position import NOT_ALL, Findings
 from oceanload.model.ranges import EMPTY, Range, RangeState, Signature, adjacent
 from oceanload.model.window import Window
 from oceanload.runtime.errors import NotYet, ParameterError
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.abilities import Counted, Cuts, Summed
 from oceanload.sources.base import Batch, Read, Source
 from oceanload.values.convert import convert
@@ -50,7 +51,7 @@ _UNFINISHED = (
 Run = tuple[int, int]
 
 
-@dataclass(frozen=True)
+@frozen
 class Progress:
     """What the rounds of one run have done."""
 
@@ -345,7 +346,7 @@ class _Round:
         self.replaced[start] = stop, pieces
 
 
-@dataclass(frozen=True)
+@frozen
 class _RoundPart(Part):
     """The listing's part for one round. Its checkpoint is the name of the note that holds the round's progress."""
 

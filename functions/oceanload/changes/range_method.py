@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from oceanload.changes.planning import Planning
@@ -16,6 +16,7 @@ from oceanload.model.job import AUTO, WHOLE, Job
 from oceanload.model.plan import Plan
 from oceanload.model.ranges import Range
 from oceanload.model.tables import Column
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.base import Buckets, Read
 
 SUMMED_ROWS, READ_ROWS = 256, 5000
@@ -27,7 +28,7 @@ _SECONDS_PER_SUMMED_VALUE, _SECONDS_PER_READ_VALUE = 2e-7, 1e-6
 _MOST_NESTED_CASES = {"tsql": 512}
 
 
-@dataclass(frozen=True)
+@frozen
 class Method:
     by_server: bool = False
     key: tuple[str, ...] = ()

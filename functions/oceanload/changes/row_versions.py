@@ -22,6 +22,7 @@ from oceanload.model.job import Job
 from oceanload.model.plan import Plan, from_json, to_json
 from oceanload.model.position import Findings
 from oceanload.model.ranges import Range, RangeState
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.abilities import Census, Cuts, Sized, Summed, Versioned
 from oceanload.sources.base import Read
 from oceanload.values.arrow import pc
@@ -32,7 +33,7 @@ COUNTED_RANGES = 512
 _MISSING = "missing_keys"
 
 
-@dataclass(frozen=True)
+@frozen
 class State:
     version: str
     rows: int | None = None
@@ -43,14 +44,14 @@ class State:
     """The ranges of that comparison, once it has begun."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Decision:
     version: str
     since: str | None
     rereads_window: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Counted:
     version: str
     rows: int
@@ -59,7 +60,7 @@ class Counted:
     """An upper bound on how many of the changed rows lie outside the window."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Missing:
     """The runs of ranges from which rows are gone, and their scope as SQL. With no runs, rows may be gone anywhere."""
 

@@ -42,6 +42,7 @@ from oceanload.model.plan import Plan, digest, from_json, to_json
 from oceanload.model.position import Findings
 from oceanload.model.ranges import Range, RangeState
 from oceanload.runtime.errors import OceanloadError
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.abilities import Snapshots, Summed
 from oceanload.sources.base import Batch, Read, Source
 from oceanload.storage.manifest import folder
@@ -55,7 +56,7 @@ _WEEKLY_DOUBT = 0.8
 """The estimated time of a table that was too slow to compare shrinks by this factor each week, until it is retried."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Decision:
     method: Method
     key_digest: str
@@ -64,7 +65,7 @@ class Decision:
     """A digest of the columns and their types. The signatures depend on these."""
 
 
-@dataclass(frozen=True)
+@frozen
 class State:
     decided: Decision
     pace: Pace
@@ -77,7 +78,7 @@ class State:
     """Whether the server failed to sum these columns, although it had passed the test in `can_sum`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Segment:
     """The ranges that one attempt at a part of a whole read has cut."""
 

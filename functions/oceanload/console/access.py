@@ -2,16 +2,17 @@
 
 import getpass
 import re
-from dataclasses import dataclass
 from typing import Protocol
 
 from flask import Request
 from werkzeug.exceptions import Forbidden
 
+from oceanload.runtime.frozen import frozen
+
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.I)
 
 
-@dataclass(frozen=True)
+@frozen
 class Person:
     name: str
     can_edit: bool

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from oceanload.console.formatting import badge, moment
 from oceanload.control.overview import RunBrief
 from oceanload.operate.health import run_state
+from oceanload.runtime.frozen import frozen
 
 BARS = 30
 LEFT, RIGHT, TOP, BOTTOM = 46, 520, 10, 130
 
 
-@dataclass(frozen=True)
+@frozen
 class Bar:
     run_id: str
     x: float
@@ -23,7 +23,7 @@ class Bar:
     title: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Chart:
     bars: list[Bar]
     ticks: list[tuple[float, str]]

@@ -1,6 +1,5 @@
 """What the pages share."""
 
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from flask import current_app, g, request, url_for
@@ -8,13 +7,14 @@ from werkzeug.exceptions import Forbidden
 
 from oceanload.console.access import Access
 from oceanload.console.launch import Launcher
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 
 PAGE_SIZE = 50
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class Console:
     services: Services
     access: Access
@@ -43,7 +43,7 @@ def offset(size: int = PAGE_SIZE) -> int:
     return (min(max(request.args.get("page", 1, type=int), 1), 10**6) - 1) * size
 
 
-@dataclass(frozen=True)
+@frozen
 class Page(Generic[T]):
     items: list[T]
     first: int

@@ -2,18 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 from oceanload.console.formatting import Badge, badge
 from oceanload.model.flow import Flow, Step
 from oceanload.model.runs import Status
+from oceanload.runtime.frozen import frozen
 
 WIDTH, HEIGHT, PITCH, LANE, EXIT = 380, 58, 94, 22, 250
 _SUCCEEDED = (Status.COMPLETED, Status.WARNING)
 
 
-@dataclass(frozen=True)
+@frozen
 class Box:
     y: int
     title: str
@@ -22,7 +22,7 @@ class Box:
     times: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Arrow:
     path: str
     outcome: str
@@ -32,7 +32,7 @@ class Arrow:
     y: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Drawing:
     boxes: list[Box]
     arrows: list[Arrow]

@@ -1,7 +1,7 @@
 """Lays out changes for a page: each row before and after, with the changed cells marked."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import islice, takewhile
 
 from oceanload.console.grids import LONGEST_VALUE
@@ -10,20 +10,21 @@ from oceanload.model.job import Job
 from oceanload.model.runs import Run
 from oceanload.operate import row_history
 from oceanload.operate.change_report import Change, Row, report
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 from oceanload.values.arrow import value_text
 
 _KINDS = {"insert": "inserted", "update": "changed", "delete": "removed"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Cell:
     value: str | None
     changed: bool = False
     before: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Line:
     kind: str
     """`inserted`, `changed`, `removed` or `archived`."""
@@ -31,7 +32,7 @@ class Line:
     key: dict[str, str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Differences:
     columns: list[str]
     """The key, then the columns that changed, then the others."""

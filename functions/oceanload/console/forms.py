@@ -1,7 +1,7 @@
 """Lays out the form for a row of any parameter table."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from oceanload.authoring.params.references import REFERENCED_TABLES
 from oceanload.authoring.remarks import Remark
@@ -11,6 +11,7 @@ from oceanload.model.catalog import Catalog
 from oceanload.model.flow import flow_names
 from oceanload.model.job import COLUMNS, GROUP_COLUMNS
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 _FILE_LAYOUT = "File layout"
 _SECTIONS = {
@@ -57,7 +58,7 @@ _CHOICES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Field:
     name: str
     value: str
@@ -75,7 +76,7 @@ class Field:
         return self.name in _LONG or "\n" in self.value
 
 
-@dataclass(frozen=True)
+@frozen
 class Section:
     title: str
     fields: list[Field]

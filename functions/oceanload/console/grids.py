@@ -1,7 +1,6 @@
 """Reads, as text for display, the rows that a job has loaded, removed, archived, held or rejected."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -13,6 +12,7 @@ from oceanload.model.job import Job
 from oceanload.model.plan import from_json
 from oceanload.model.tables import Table
 from oceanload.operate import row_history
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 from oceanload.values.arrow import as_text
 
@@ -20,7 +20,7 @@ MOST_ROWS = 100
 LONGEST_VALUE = 300
 
 
-@dataclass(frozen=True)
+@frozen
 class Grid:
     columns: list[str]
     rows: list[tuple[str | None, ...]]

@@ -16,6 +16,7 @@ from oceanload.model.plan import Plan
 from oceanload.model.rows import Row
 from oceanload.model.tables import Column, Table
 from oceanload.runtime.errors import OceanloadError, explain
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 from oceanload.sources.base import Batch, FileSource, Read
 from oceanload.sources.sql.source import SqlSource
@@ -24,7 +25,7 @@ PREVIEW_ROWS = 8
 _SOURCE_PARAMETERS = ("connection", "credentials", "source_table", "source_query", "custom_properties", "masks")
 
 
-@dataclass(frozen=True)
+@frozen
 class Preview:
     plan: Plan
     query: str

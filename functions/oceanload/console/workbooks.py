@@ -24,12 +24,13 @@ from oceanload.control.parameters import PARAMETER_TABLES
 from oceanload.model.catalog import Catalog
 from oceanload.model.rows import Row
 from oceanload.runtime.errors import NotFound
+from oceanload.runtime.frozen import frozen
 
 _STAMP = re.compile(rb"(oceanload-audit-(\d{1,9})-\d{14})(?:-([0-9a-f]{8}))?")
 _PROPERTIES_BYTES = 1 << 16
 
 
-@dataclass(frozen=True)
+@frozen
 class Clash:
     """A cell that someone has changed since the download. If `column` is None, they have deleted the whole row."""
 
@@ -53,7 +54,7 @@ class Merge:
     clashes: list[Clash] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class Download:
     id: str | None
     since: list[AuditEntry]

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -15,12 +14,13 @@ from oceanload.control.database import Database
 from oceanload.control.tables import PARAMETER_TABLES
 from oceanload.control.tables.parameters import parameter_audit
 from oceanload.runtime.errors import NotFound
+from oceanload.runtime.frozen import frozen
 
 _person: ContextVar[str] = ContextVar("person", default="command line")
 _FROM_A_WORKBOOK = re.compile(r"(.*) \(workbook ([0-9a-f]+)\)", re.S)
 
 
-@dataclass(frozen=True)
+@frozen
 class AuditEntry:
     id: int
     changed_at: datetime

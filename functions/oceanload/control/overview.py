@@ -1,7 +1,7 @@
 """What the control database remembers of each job, in a few queries however many runs there are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from oceanload.model.catalog import Catalog
 from oceanload.model.job import COLUMNS
 from oceanload.model.runs import VERIFYING, Status
 from oceanload.runtime.errors import Refused
+from oceanload.runtime.frozen import frozen
 
 _RUN = job_control.c
 _LOADS = ("load", "resync")
@@ -31,7 +32,7 @@ _ENDED = _TRIED & _RUN.finished_at.is_not(None) & (_NOT_CANCELLED | _CHANGED_ROW
 _DRIFTS = 20
 
 
-@dataclass(frozen=True)
+@frozen
 class RunBrief:
     """A run without its snapshot and plan."""
 
@@ -68,7 +69,7 @@ class RunBrief:
 _STORED = tuple(field.name for field in fields(RunBrief) if field.name != "undone_by")
 
 
-@dataclass(frozen=True)
+@frozen
 class JobOverview:
     job: str
     enabled: bool

@@ -1,7 +1,7 @@
 """The key ranges of an extraction: which reader has each range, and the files that it has finished."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import NamedTuple, get_args
@@ -16,6 +16,7 @@ from oceanload.model.conditions import Key, Value
 from oceanload.model.position import Role
 from oceanload.model.runs import Phase, Run, Status
 from oceanload.runtime.errors import OceanloadError, Refused
+from oceanload.runtime.frozen import frozen
 
 SILENCE = timedelta(seconds=30)
 """After this long without a heartbeat, a reader counts as dead, and its range and its connection slot are free."""
@@ -61,7 +62,7 @@ _PREVIOUS_RUN = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class WrittenFile:
     name: str
     row_count: int
@@ -71,7 +72,7 @@ class WrittenFile:
     approximated: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Part:
     """One attempt at reading a key range. A later attempt at the same range fences this attempt out."""
 

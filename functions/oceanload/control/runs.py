@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -20,6 +20,7 @@ from oceanload.model.outcome import Outcome, Verdict, verdict
 from oceanload.model.runs import OF_A_TASK, Phase, Run, RunRequest, Status
 from oceanload.runtime import log
 from oceanload.runtime.errors import AlreadyRunning, NotFound, OceanloadError, Refused, Unavailable
+from oceanload.runtime.frozen import frozen
 
 _GET = job_control.select().where(job_control.c.run_id == sa.bindparam("id"))
 _LOCK = _GET.with_for_update()
@@ -46,7 +47,7 @@ class ClassFull(Unavailable):
     """The job's class already has as many jobs running as it allows."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Claim:
     job_name: str
     request: RunRequest

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from datetime import datetime
 
 import pyarrow as pa
@@ -16,6 +15,7 @@ from oceanload.model.plan import from_json
 from oceanload.model.runs import Run
 from oceanload.model.tables import FileVersion
 from oceanload.runtime.errors import NotYet
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Call
 from oceanload.storage import Bucket
 from oceanload.storage.manifest import folder
@@ -25,7 +25,7 @@ NOTE = "inherited"
 _MOST_THREADS = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Inherited:
     run_id: str
     """The dead run whose extraction is continued."""

@@ -1,10 +1,11 @@
 """Builds the reads that a plan asks of its source."""
 
 from collections.abc import Callable, Collection, Generator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from oceanload.model.job import Job
 from oceanload.model.plan import Plan
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.base import Batch, Read, Source
 
 
@@ -12,7 +13,7 @@ def _read(source: Source, read: Read) -> Generator[Batch, None, None]:
     return source.read(read)
 
 
-@dataclass(frozen=True)
+@frozen
 class Stream:
     """Rows on their way to Parquet files."""
 

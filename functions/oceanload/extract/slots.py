@@ -11,6 +11,7 @@ from oceanload.control.parts import Part
 from oceanload.extract import reads, sizes
 from oceanload.extract.extraction import Extraction
 from oceanload.extract.reads import Stream
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Call
 from oceanload.sources.base import Source
 
@@ -50,7 +51,7 @@ class Slot:
         return whole and not sizes.is_short(job, call.plan)
 
 
-@dataclass(frozen=True)
+@frozen
 class WatchedCall(Call):
     """Lets another thread see the parts that the call has taken."""
 

@@ -1,7 +1,7 @@
 """Turns a source's rows into STG rows: converted, masked, inside the window, and marked if they cannot be loaded."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ from oceanload.model.fields import Field
 from oceanload.model.job import Job
 from oceanload.model.layout import stg_columns
 from oceanload.model.plan import Plan
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.base import Batch
 from oceanload.values.arrow import arrow_type, pc
 from oceanload.values.convert import Converted, Problem, convert, without_codes
@@ -22,7 +23,7 @@ from oceanload.values.window_filter import matches
 _QUOTED = 100
 
 
-@dataclass(frozen=True)
+@frozen
 class Stager:
     job: Job
     plan: Plan

@@ -1,6 +1,5 @@
 """Compares an extract with ODS once, stores the change set, and reads its counts."""
 
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,13 +11,14 @@ from oceanload.model import names, types
 from oceanload.model.change_set import FATE, MARKING, ChangeSet, Extract, Fate, Policy, Target
 from oceanload.model.layout import stg_columns
 from oceanload.model.plan import digest
+from oceanload.runtime.frozen import frozen
 
 JOB = "compare"
 SCRATCH = ("changes", "located")
 """The scratch tables: the change set until it is applied, and what the comparison's first query found."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     changes: ChangeSet
     staged: int

@@ -1,7 +1,6 @@
 """`Load`, the context of step 3: the run, its plan, and what it has staged."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +16,7 @@ from oceanload.model.rows import Row
 from oceanload.model.runs import Run
 from oceanload.model.tables import Column
 from oceanload.runtime.errors import OceanloadError
+from oceanload.runtime.frozen import frozen
 from oceanload.warehouse.dialect import Dialect, Layout
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ FILE_NAME, ARRIVAL = "meta_file_name", "meta_arrival"
 _FILE_COLUMNS = Column(FILE_NAME, types.TEXT), Column(ARRIVAL, types.TIMESTAMP)
 
 
-@dataclass(frozen=True)
+@frozen
 class Load:
     """The state of one call of step 3.
 
@@ -100,7 +100,7 @@ class Load:
 
     def current_version(self) -> str | None:
         stored = self.warehouse.describe(self.job.ods_table)
-        return stored and self.warehouse.version(stored)
+        return self.warehouse.version(stored) if stored else None
 
     def was_reshaped(self) -> bool:
         return self.jobs.began(*RESHAPING)

@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from oceanload.model import names
 from oceanload.model.runs import Run
 from oceanload.runtime import log
 from oceanload.runtime.errors import OceanloadError, Unavailable
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 from oceanload.warehouse import row_policies
 from oceanload.warehouse.base import JobFailed, JobResult, Script, Work
@@ -40,7 +41,7 @@ class StillRunning(Exception):
     """The call's time is up while a job is still running. Calling the step again resumes waiting for that job."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Jobs:
     services: Services
     run: Run

@@ -4,19 +4,19 @@ The lease keeps runs in order, but it lives in the control database. When that d
 this note shows that a later run took place.
 """
 
-from dataclasses import dataclass
 from datetime import datetime
 
 from oceanload.control.undo import is_known
 from oceanload.model.plan import from_json, to_json
 from oceanload.model.runs import Run
 from oceanload.runtime.errors import Refused
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 
 _KIND = "last_change"
 
 
-@dataclass(frozen=True)
+@frozen
 class LastChange:
     run_id: str
     opened_at: datetime

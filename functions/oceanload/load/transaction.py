@@ -6,7 +6,7 @@ is then called again, finds its change done, and goes on.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from math import inf
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from oceanload.load.context import Load
 from oceanload.load.jobs import CHANGE, Jobs, charged_to
 from oceanload.model.publishing import MAX_CHARACTERS
 from oceanload.runtime.errors import OceanloadError, Refused
+from oceanload.runtime.frozen import frozen
 from oceanload.warehouse.base import JobResult, Script
 
 PREPARATION = "ods_before"
@@ -23,7 +24,7 @@ PREPARATION = "ods_before"
 _CHANGED_AT = "group_changed_at"
 
 
-@dataclass(frozen=True)
+@frozen
 class Write:
     before: Sequence[str]
     """Statements that create and copy tables, which BigQuery does not allow in a transaction."""

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from oceanload.model.names import WATERMARKS
 from oceanload.model.plan import Watermark
 from oceanload.model.tables import Column
 from oceanload.runtime.errors import OceanloadError
+from oceanload.runtime.frozen import frozen
 from oceanload.warehouse.base import Script, Stored, Warehouse
 from oceanload.warehouse.dialect import Dialect, Layout
 
@@ -50,7 +51,7 @@ class Move(NamedTuple):
         return str(self.mark) if isinstance(self.mark, int) and not _LOWEST < self.mark < _HIGHEST else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     """A snapshot of the watermarks. A row is parsed only when it is asked for, so a bad row fails only its own job."""
 

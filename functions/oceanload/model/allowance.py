@@ -1,10 +1,10 @@
 """How long a job may spend comparing, and which ranges it spends that time on. Times are in seconds."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from oceanload.model.ranges import Range, RangeState, adjacent
+from oceanload.runtime.frozen import frozen
 
 HOUR, DAY, WEEK = 3600, 24 * 3600, 7 * 24 * 3600
 LEAST_WEEKLY, MOST_WEEKLY = 600, 4 * HOUR
@@ -19,7 +19,7 @@ _MARGIN, _LEAST_MARGIN = 1.2, 1.1
 _COUNTING_SHARE, _MOST_RESERVED = 0.1, 0.85
 
 
-@dataclass(frozen=True)
+@frozen
 class Pace:
     """What comparing a table costs."""
 

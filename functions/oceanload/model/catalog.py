@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from oceanload.model.names import WATERMARKS
 from oceanload.model.rows import Row
 from oceanload.model.tables import match_name
 from oceanload.runtime.errors import NotFound, ParameterError, did_you_mean
+from oceanload.runtime.frozen import frozen
 
 MAX_GROUP_DEPTH = 20
 DEFAULT_MAX_READS = 4
@@ -19,7 +19,7 @@ LOAD_LOG = "STG.load_log"
 _TARGET_COLUMNS = ("stg_table", "ods_table", "watermark_key")
 
 
-@dataclass(frozen=True)
+@frozen
 class Effective:
     """A job's filled-in cells, after inheritance."""
 
@@ -28,7 +28,7 @@ class Effective:
     """For each inherited cell, the group it came from."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Catalog:
     tables: Mapping[str, Sequence[Row]]
     """Rows by table, with blank cells left out and the others stripped."""

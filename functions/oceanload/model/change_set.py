@@ -8,11 +8,12 @@ Conditions in these types are SQL, in which `s` is a row that was read and `t` a
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from enum import StrEnum
 
 from oceanload.model.tables import Column
+from oceanload.runtime.frozen import frozen
 
 FATE, CERTAIN = "meta_fate", "meta_certain"
 """Columns of a change set: what becomes of the row, and 1 if a missing row is known to be deleted."""
@@ -53,7 +54,7 @@ MARKING = (Fate.ARCHIVED, Fate.AGED, Fate.FORMER)
 LEAVING = (Fate.GONE, Fate.SWEPT, Fate.FLAGGED, Fate.REPEATED, Fate.DISCARDED)
 
 
-@dataclass(frozen=True)
+@frozen
 class Listed:
     """The rows of ODS whose values in some columns are in a table or subquery."""
 
@@ -61,7 +62,7 @@ class Listed:
     columns: tuple[Column, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Scope:
     """Where absence from the extract proves that a row is gone. The default is nowhere."""
 
@@ -83,7 +84,7 @@ class Scope:
 EVERYWHERE = Scope(conditions=("TRUE",))
 
 
-@dataclass(frozen=True)
+@frozen
 class Extract:
     """What a run has found out about its source, as tables in the warehouse."""
 
@@ -108,7 +109,7 @@ class Extract:
     """For a job with no key, pairs of a condition on the rows of ODS and the new `meta_file` that those rows get."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """ODS as the run leaves it."""
 
@@ -147,7 +148,7 @@ class Target:
         return self.key or (*self.values, *self.stamp)
 
 
-@dataclass(frozen=True)
+@frozen
 class Policy:
     """Which version of a row wins, and what becomes of a missing one."""
 
@@ -188,7 +189,7 @@ class Policy:
     """
 
 
-@dataclass(frozen=True)
+@frozen
 class ChangeSet:
     table: str
     ods_table: str

@@ -1,11 +1,11 @@
 """A row of `job_checks`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from oceanload.model import cells
 from oceanload.model.rows import Parsed, Readers, Row, read_row, values_or_raise
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 _READERS: Readers = {
     "name": str,
@@ -28,7 +28,7 @@ _ARGUMENTS: dict[str, tuple[str, Callable[[str], object]]] = {
 """For each kind of check, the field of `Check` that `argument` fills, and the reader of that cell."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Check:
     name: str
     kind: str

@@ -1,10 +1,11 @@
 """Row conditions as a small tree, which each source and warehouse writes in its own language."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Literal
+
+from oceanload.runtime.frozen import frozen
 
 Value = str | int | float | Decimal | date | time | datetime | bytes
 Key = tuple[Value, ...]
@@ -13,29 +14,29 @@ MOST_CHOICES, MOST_CONSTANTS = 500, 1000
 """The most alternatives and constants in one query. These are half of what SQLite and SAP's databases accept."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Compare:
     column: str
     operator: Operator
     value: Value
 
 
-@dataclass(frozen=True)
+@frozen
 class IsNull:
     column: str
 
 
-@dataclass(frozen=True)
+@frozen
 class And:
     parts: tuple["Condition", ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Or:
     parts: tuple["Condition", ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class KeyBound:
     """`(a, b) > (x, y)` in the source's own sort order. The values are as that source delivered them."""
 

@@ -7,7 +7,7 @@ an `Inspector`, and only where the listing leaves a question.
 import hashlib
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import datetime, timedelta
 from typing import Protocol
 
@@ -17,6 +17,7 @@ from oceanload.model.job import Job
 from oceanload.model.plan import Plan, from_json
 from oceanload.model.tables import FileVersion
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 WAY = "files"
 _TICK = timedelta(microseconds=1)
@@ -25,7 +26,7 @@ Label = tuple[str, datetime]
 """A file's name and date of arrival, as its rows in ODS have them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     """The ledger's record of the last loaded version of a file. Times have a zone."""
 
@@ -60,7 +61,7 @@ class Entry:
         return (*self.former, (self.name, self.arrived_at)) if self.arrived_at else self.former
 
 
-@dataclass(frozen=True)
+@frozen
 class Rename:
     old: str
     new: str
@@ -68,7 +69,7 @@ class Rename:
     """The renamed file's date of arrival. Rows under the old name with a later `meta_file_date` are another file's."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Deliveries:
     """How a run's files relate to those loaded before."""
 
@@ -162,7 +163,7 @@ def _folder_values(name: str) -> list[str]:
     return re.findall(r"[^/]*=[^/]*(?=/)", name)
 
 
-@dataclass(frozen=True)
+@frozen
 class Rules:
     keyed: bool
     on_file_change: str | None
@@ -428,7 +429,7 @@ class _Matcher:
             self.read_again += filter(None, [long.file])
 
 
-@dataclass(frozen=True)
+@frozen
 class _Rival:
     """Rows that a new file may repeat: those of a ledger entry, or of another new file."""
 

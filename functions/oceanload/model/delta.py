@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from typing import Literal
@@ -11,6 +10,7 @@ from oceanload.model.conditions import Value
 from oceanload.model.fields import Field
 from oceanload.model.types import DataType, Kind
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 Meaning = Literal["date", "time", "datetime", "counter"]
 Form = Literal["compact", "iso", "iso_zoned"]
@@ -30,7 +30,7 @@ _MEANINGS: dict[Kind, Meaning] = {"date": "date", "time": "time", "datetime": "d
 _WIDEST_OFFSET = timedelta(hours=14)
 
 
-@dataclass(frozen=True)
+@frozen
 class Spelling:
     """How the source or the warehouse stores a delta column: in its own type, or formatted as text or a number."""
 
@@ -64,7 +64,7 @@ class Spelling:
         return clock if self.meaning == "time" else f"{day}{'T' if upper else ' '}{clock}"
 
 
-@dataclass(frozen=True)
+@frozen
 class DeltaColumn:
     source: Spelling | None
     """None if the source cannot compare the column. Every row is then read, and the window is applied afterwards."""

@@ -13,6 +13,7 @@ from oceanload.model.lineage import Lineage
 from oceanload.model.renames import Renaming, aside_name
 from oceanload.model.tables import Column, Table
 from oceanload.model.types import TEXT, UNSIZED
+from oceanload.runtime.frozen import frozen
 
 DriftKind = Literal["add", "modify", "drop", "rename"]
 DEFAULT_POLICIES: dict[DriftKind, DriftPolicy] = {
@@ -23,14 +24,14 @@ DEFAULT_POLICIES: dict[DriftKind, DriftPolicy] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Drift:
     kind: DriftKind
     policy: DriftPolicy
     description: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Shape:
     """The columns of ODS as a run leaves them. Once the run has committed, this shape is the accepted schema."""
 

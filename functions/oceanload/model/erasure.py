@@ -3,18 +3,18 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from oceanload.model.fields import Field
 from oceanload.model.masks import bare_name
 from oceanload.model.tables import Column, Table
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 MOST_VALUES, LONGEST_VALUE = 500, 1000
 
 
-@dataclass(frozen=True)
+@frozen
 class Wanted:
     """A condition of an erasure: a row matches if the column has one of the values."""
 
@@ -39,7 +39,7 @@ class Wanted:
         return self._pattern.sub("(erased)", text)
 
 
-@dataclass(frozen=True)
+@frozen
 class Criterion:
     """An erasure's condition, with the column's name and the values' spellings as one job has stored them."""
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from oceanload.model import cells
@@ -11,6 +10,7 @@ from oceanload.model.catalog import Catalog
 from oceanload.model.names import DOCTOR
 from oceanload.model.rows import Parsed, Row, read_row, values_or_raise
 from oceanload.runtime.errors import MAX_MESSAGE, ParameterError
+from oceanload.runtime.frozen import frozen
 from oceanload.runtime.secrets import redact
 
 EVENTS = (
@@ -37,7 +37,7 @@ MAX_RECIPIENTS = 50
 _ADDRESS = re.compile(r"[\w.!#$%&'*+/=?^`{|}~-]{1,64}@[\w.-]{1,253}", re.ASCII)
 
 
-@dataclass(frozen=True)
+@frozen
 class Event:
     name: str
     occurrence: str
@@ -70,7 +70,7 @@ class Event:
         return {"event": self.name} | {name: getattr(self, name) for name in told}
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule:
     name: str
     events: frozenset[str]

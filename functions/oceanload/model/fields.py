@@ -1,7 +1,6 @@
 """Which source columns a job reads, and as what."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
 from oceanload.model import sizing
 from oceanload.model.job import Job
@@ -9,9 +8,10 @@ from oceanload.model.tables import Column, Table
 from oceanload.model.types import TEXT, DataType
 from oceanload.model.via import Header
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Field:
     """A source column and the ODS column that it feeds."""
 
@@ -75,7 +75,7 @@ class Field:
         return kept and not self.source.nullable and not (self.read_as.sap and self.read_as.length)
 
 
-@dataclass(frozen=True)
+@frozen
 class Selection:
     fields: tuple[Field, ...]
     key: tuple[str, ...]

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 import msgspec
 
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 START_ROWS = 1000
 
 
-@dataclass(frozen=True)
+@frozen
 class FileLayout:
     """The shape of a job's files, worked out once by `add` or the first run. Later files are checked against it."""
 
@@ -51,7 +52,7 @@ def given_layout(properties: Mapping[str, object]) -> FileLayout | None:
     return layout
 
 
-@dataclass(frozen=True)
+@frozen
 class FileContent:
     """What a file holds, as digests of its unpacked rows and its folder values."""
 

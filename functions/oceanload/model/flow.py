@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -11,6 +10,7 @@ from oceanload.model.catalog import Catalog
 from oceanload.model.rows import Parsed, Row, read_row, values_or_raise
 from oceanload.model.runs import TASKS
 from oceanload.runtime.errors import NotFound, ParameterError, did_you_mean
+from oceanload.runtime.frozen import frozen
 
 OWN_KINDS = ("verify", "repair", "undo")
 """The actions that start a run whose `kind` is the action's name."""
@@ -24,7 +24,7 @@ task_name = cells.keyword(*TASKS)
 _SCAN_TOKEN = re.compile(r'["“”]([^"“”]+)["“”]|([,+])|([^\s,+"“”]+)|(\S)')
 
 
-@dataclass(frozen=True)
+@frozen
 class Scan:
     """The strings that a step's output is scanned for."""
 
@@ -74,7 +74,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     step_no: int
     action: str
@@ -89,7 +89,7 @@ class Step:
     timeout: timedelta = timedelta(minutes=20)
 
 
-@dataclass(frozen=True)
+@frozen
 class Flow:
     name: str
     steps: dict[int, Step]

@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from typing import Any, Final, Literal
@@ -13,6 +12,7 @@ from oceanload.model.rows import Parsed, Row, read_row, values_or_raise
 from oceanload.model.types import DataType
 from oceanload.model.via import Via, parse_via
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 DriftPolicy = Literal["ignore", "replicate", "stop_job", "stop_object"]
 REQUIRED = ("job_name", "connection", "source_table")
@@ -101,7 +101,7 @@ def _column(read: Callable[[str], Any], meaning: str, default: Any = None, shown
     return dataclasses.field(default_factory=lambda: default.copy() if default == {} else default, metadata=metadata)
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     job_name: str = _column(_job_name, "The job's name.", shown="required")
     connection: tuple[str, ...] = _column(

@@ -1,14 +1,14 @@
 """Traces each column of the last load to the column of the source that it has become."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from oceanload.model.fields import Field
 from oceanload.model.tables import Column, Table
+from oceanload.runtime.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Lineage:
     table: Table
     known: Mapping[str, str | None]

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from oceanload.model import cells, names
 from oceanload.model.rows import Parsed, Row, blank, read_row, values_or_raise
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 SOURCE = "source"
 """The input that stands for the job's own rows."""
@@ -28,7 +28,7 @@ _KINDS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     name: str
     kind: str

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from oceanload.model import names
 from oceanload.model.drift import Shape
@@ -10,9 +10,10 @@ from oceanload.model.fields import Field
 from oceanload.model.job import Job, read_cells
 from oceanload.model.plan import Plan
 from oceanload.model.types import TEXT
+from oceanload.runtime.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class LateMask:
     how: str
     field: Field

@@ -1,10 +1,11 @@
 """What a run did, and what that shows about ODS."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
+from oceanload.runtime.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Outcome:
     inserted: int = 0
     updated: int = 0
@@ -26,7 +27,7 @@ class Outcome:
     warnings: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Written:
     """What a run's write did to the tables."""
 
@@ -50,7 +51,7 @@ class Written:
     """The tables beside STG that are left to drop."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     """Whether ODS is in step with its source, and how much of it was compared. Times are in UTC."""
 

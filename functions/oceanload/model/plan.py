@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from oceanload.model.sizing import Digits
 from oceanload.model.tables import FileVersion, Table
 from oceanload.model.window import Window, earliest_instant, is_counter, lookback_for, lower_bound, wall_clock
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 T = TypeVar("T")
 CLOCK_MARGIN = timedelta(minutes=5)
@@ -29,7 +30,7 @@ It is subtracted from our own clock where that stands in for the source's, and i
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Watermark:
     """A job's row of `STG.incremental_loading`."""
 
@@ -43,7 +44,7 @@ class Watermark:
         return self.value if counts else self.date
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     connection: str
     table: Table

@@ -1,8 +1,10 @@
 """The state that a job's runs pass on: from step 2 to step 3, and from one run to the next."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from typing import Literal
+
+from oceanload.runtime.frozen import frozen
 
 Role = Literal["compared", "suspects", "keys", "gone", "documents", "unfiltered", "aged", "excluded"]
 """What a listing holds.
@@ -19,7 +21,7 @@ FINDINGS = "findings"
 OF_ROWS: tuple[Role, ...] = ("compared", "suspects")
 
 
-@dataclass(frozen=True)
+@frozen
 class Listing:
     """Rows that a run reads besides those that it loads. They go to a scratch table beside STG."""
 
@@ -33,7 +35,7 @@ class Listing:
     """How many of the rows are unreadable, if that was counted."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Findings:
     """What step 2 found out besides the rows that it extracted."""
 
@@ -64,7 +66,7 @@ class Findings:
         return next((each for each in self.listings if each.role == role), None)
 
 
-@dataclass(frozen=True)
+@frozen
 class Position:
     """The state in which a job's last ordinary run left the source and ODS. It is stored with that run's commit."""
 
@@ -95,7 +97,7 @@ class Position:
     ways: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class OdsRecord:
     """What ODS held when the last run that changed or checked it ended."""
 
@@ -107,7 +109,7 @@ class OdsRecord:
     """The warehouse's version of the table. None if somebody else may have written to it during that run."""
 
 
-@dataclass(frozen=True)
+@frozen
 class FeedRecord:
     """What is known of `<ods_table>_changes` without reading it."""
 

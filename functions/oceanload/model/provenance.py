@@ -1,15 +1,14 @@
 """Where a row came from. A row of a table records nothing, and a row of a file records the name, date and line."""
 
-from dataclasses import dataclass
-
 from oceanload.model import names
 from oceanload.model.removal import FEW_ROWS
 from oceanload.model.types import INTEGER, TEXT, TIMESTAMP
+from oceanload.runtime.frozen import frozen
 
 TYPES = {names.FILE: TEXT, names.FILE_DATE: TIMESTAMP, names.LINE: INTEGER}
 
 
-@dataclass(frozen=True)
+@frozen
 class Provenance:
     """Which `meta_` columns record the origin of a row, and how that kind of source behaves."""
 

@@ -1,17 +1,16 @@
 """The guards: when a person has to agree before rows that are gone from the source leave ODS."""
 
-from dataclasses import dataclass
-
 from oceanload.model.change_set import MARKING, ChangeSet, Fate
 from oceanload.model.job import Job
 from oceanload.runtime.errors import OceanloadError
+from oceanload.runtime.frozen import frozen
 
 DELTA_SHARE, REFRESH_SHARE = 0.1, 0.5
 FEW_ROWS = 10
 """The default `max_delete_share` never holds back a removal of this many rows or fewer."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Removal:
     """What the plan knows about why rows may be missing."""
 
@@ -31,7 +30,7 @@ class Removal:
     """`on_source_delete` has changed to a policy under which the rows in `<ods_table>_deleted` belong in ODS."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Ruling:
     held: tuple[Fate, ...] = ()
     """The fates of the rows whose changes wait for a person's agreement."""

@@ -4,16 +4,16 @@
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from oceanload.model.tables import Column, Table
+from oceanload.runtime.frozen import frozen
 
 _LONGEST_STEM = 270
 """Leaves room for the suffix of a column that is set aside, within BigQuery's 300 characters."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Renaming:
     """The record of renames that have begun.
 

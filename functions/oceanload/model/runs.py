@@ -1,12 +1,13 @@
 """A run of a job: what it was asked to do and how far it has come."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from enum import IntEnum, StrEnum
 from functools import cached_property, lru_cache
 from typing import Any
 
 from oceanload.model.job import Job, parse_job
+from oceanload.runtime.frozen import frozen
 
 
 class Status(StrEnum):
@@ -37,7 +38,7 @@ OF_A_TASK = "task/"
 """The prefix of the `request_id` of a job run that a flow run opened."""
 
 
-@dataclass(frozen=True)
+@frozen
 class RunRequest:
     """What makes one run differ from the job's ordinary load."""
 
@@ -64,7 +65,7 @@ def _parse_job(cells: tuple[tuple[str, str], ...]) -> Job:
     return parse_job(dict(cells))
 
 
-@dataclass(frozen=True)
+@frozen
 class Run:
     """A row of `job_control`."""
 

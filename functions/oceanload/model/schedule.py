@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 from zoneinfo import ZoneInfo
@@ -12,6 +11,7 @@ from oceanload.model import cells
 from oceanload.model.catalog import Catalog
 from oceanload.model.rows import Row
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 MANUAL = "manual"
 _SPANS = (("minutes", 0, 59), ("hours", 0, 23), ("days", 1, 31), ("months", 1, 12), ("weekdays", 0, 6))
@@ -58,7 +58,7 @@ def _normalise_item(item: str, unit: str, first: int, last: int, spell_out: bool
     return span + slash + step
 
 
-@dataclass(frozen=True)
+@frozen
 class Schedule:
     name: str
     cron: str

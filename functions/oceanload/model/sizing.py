@@ -1,8 +1,9 @@
 """Chooses the type of a number whose source declares no size, from the digits that its values have."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from oceanload.model.types import MAX_PRECISION, TEXT, DataType
+from oceanload.runtime.frozen import frozen
 
 FIRST = DataType("decimal", 38, 9)
 """The initial type of an unsized number. This is BigQuery's NUMERIC."""
@@ -12,7 +13,7 @@ TRIMMED = replace(TEXT, trimmed=True)
 """The text type for a column that was converted from a decimal, whose stored values have lost trailing zeros."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Digits:
     whole: int = 1
     scale: int = 0

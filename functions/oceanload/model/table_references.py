@@ -1,7 +1,6 @@
 """Finds the tables that a user's query reads, and puts subqueries in their place. The rest of its text is untouched."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import sqlglot
 from sqlglot import exp
@@ -9,9 +8,10 @@ from sqlglot.optimizer.scope import traverse_scope
 
 from oceanload.model.dialects import load_dialect
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Reference:
     """A place where the query names a table."""
 

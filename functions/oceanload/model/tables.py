@@ -1,15 +1,15 @@
 """The shape of a table, in a source or in the warehouse."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime
 
 from oceanload.model.file_layout import FileLayout
 from oceanload.model.types import DataType
 from oceanload.runtime.errors import ParameterError, did_you_mean
+from oceanload.runtime.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Column:
     name: str
     type: DataType
@@ -21,7 +21,7 @@ class Column:
     """`table:number`, where the source numbers its columns. The number survives a rename, and is never reused."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     name: str
     columns: tuple[Column, ...]
@@ -57,7 +57,7 @@ class Table:
         return column
 
 
-@dataclass(frozen=True)
+@frozen
 class FileVersion:
     name: str
     """The path below the connection's folder."""

@@ -4,7 +4,7 @@ A flow run is one start. Its tasks form a tree: a flow's children are the steps 
 members, and a job's is the verification that was due after it.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -12,13 +12,14 @@ from typing import Any
 from oceanload.model.flow import Step, parse_step
 from oceanload.model.rows import Row
 from oceanload.model.runs import Status
+from oceanload.runtime.frozen import frozen
 
 WAITING = "waiting"
 """The status of a task that has not begun, and of a flow run that is queued."""
 RUNNING = (Status.RUNNING.value, Status.RUNNING_WITH_WARNING.value)
 
 
-@dataclass(frozen=True)
+@frozen
 class FlowRun:
     run_id: str
     name: str
@@ -36,7 +37,7 @@ class FlowRun:
     expires_at: datetime | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Spec:
     """What a task is to do, besides its action and target."""
 
@@ -73,7 +74,7 @@ class Spec:
         return {name: value for name, value in vars(self).items() if value not in (None, [])}
 
 
-@dataclass(frozen=True)
+@frozen
 class Task:
     task_id: int
     run_id: str

@@ -1,10 +1,10 @@
 """The column types that every source is read into and every warehouse can hold."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal
 
 from oceanload.runtime.errors import did_you_mean
+from oceanload.runtime.frozen import frozen
 
 Kind = Literal["text", "integer", "decimal", "float", "boolean", "date", "time", "datetime", "timestamp", "bytes"]
 SapType = Literal["dats", "tims", "numc", "dec15", "raw"]
@@ -12,7 +12,7 @@ MAX_PRECISION = 38
 INTEGER_DIGITS = 19
 
 
-@dataclass(frozen=True)
+@frozen
 class DataType:
     """The type of a column.
 

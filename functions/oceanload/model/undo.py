@@ -1,12 +1,13 @@
 """Undo points: the state from before a run changed ODS, which is kept so that the run can be undone."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from typing import Any, Literal
 
 from oceanload.model.change_set import ChangeSet
 from oceanload.model.plan import Watermark
 from oceanload.model.position import OdsRecord
+from oceanload.runtime.frozen import frozen
 
 KEPT = 10
 """How many consecutive changes to a table can be undone."""
@@ -18,7 +19,7 @@ Stage = Literal["open", "kept", "undoing", "spent"]
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Image:
     """A backup of a table from before a run, or of only the rows that the run was about to change."""
 
@@ -36,7 +37,7 @@ class Image:
     clustering: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Point:
     run_id: str
     ods_table: str

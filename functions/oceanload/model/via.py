@@ -1,14 +1,14 @@
 """`delta_via`: where a table's changes show, when its own columns do not show them."""
 
 import re
-from dataclasses import dataclass
 
 from oceanload.model import cells
+from oceanload.runtime.frozen import frozen
 
 _FORMS = "MKPF(MBLNR, MJAHR), CDHDR:EINKBELEG(EBELN) or odp"
 
 
-@dataclass(frozen=True)
+@frozen
 class Header:
     """The rows are items of documents, and the job's `delta_columns` are columns of the documents' header table."""
 
@@ -19,7 +19,7 @@ class Header:
     """The names of the same columns in the header table."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ChangeDocuments:
     """SAP logs the changes in CDHDR. The job's `delta_columns`, if any, are its own table's creation date."""
 
@@ -29,7 +29,7 @@ class ChangeDocuments:
     """The columns of the job's table that make up an object id, in that order."""
 
 
-@dataclass(frozen=True)
+@frozen
 class DeltaLinks:
     """The OData service reports the changes itself."""
 

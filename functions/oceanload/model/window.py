@@ -1,18 +1,19 @@
 """The rows that a delta load reads, as one condition that source and warehouse both understand."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta, tzinfo
 
 from oceanload.model.conditions import And, Compare, Condition, IsNull, Or, all_of, any_of
 from oceanload.model.delta import Mark, Spelling, Term, shifted
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 DEFAULT_LOOKBACK = timedelta(hours=2)
 DEFAULT_COUNT_LOOKBACK = 1000
 
 
-@dataclass(frozen=True)
+@frozen
 class Window:
     terms: tuple[Term, ...]
     ceiling: Mark | None

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -18,6 +17,7 @@ from oceanload.model.position import FeedRecord
 from oceanload.model.runs import Run
 from oceanload.model.table_references import Reference, references, replace_tables
 from oceanload.runtime.errors import OceanloadError, ParameterError, Refused, did_you_mean
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 from oceanload.warehouse.base import Stored
 from oceanload.warehouse.dialect import Dialect
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-@dataclass(frozen=True)
+@frozen
 class Origin:
     """Where a table's rows at the time came from."""
 
@@ -42,7 +42,7 @@ class Origin:
     """The last erasure, if it came after the time asked for. The erased rows are missing from the past too."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     batches: Iterator["pa.RecordBatch"]
     origins: list[Origin]
@@ -53,7 +53,7 @@ class Answer:
     """
 
 
-@dataclass(frozen=True)
+@frozen
 class _Past:
     job: Job
     ods: Stored

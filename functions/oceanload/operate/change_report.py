@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC
 from typing import Any
 
@@ -18,13 +17,14 @@ from oceanload.model.plan import from_json
 from oceanload.model.runs import Run
 from oceanload.model.tables import Table
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 
 Row = dict[str, Any]
 _SHOWN_META = (names.DELETED_DATE, names.ARCHIVED_DATE, names.FILE)
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     before: Row | None
     after: Row | None
@@ -40,7 +40,7 @@ class Change:
         return [name for name in before if after and repr(before[name]) != repr(after[name])]
 
 
-@dataclass(frozen=True)
+@frozen
 class Report:
     services: Services
     rows: str | None

@@ -1,7 +1,7 @@
 """Gives each job one verdict, which the console, `status`, alerts and the Python API all share."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from oceanload.model.runs import TASKS, VERIFYING, Phase, Status
 from oceanload.model.schedule import MANUAL, live_schedules, parse_schedule
 from oceanload.operate.redaction import Redactions, find_redactions
 from oceanload.runtime.errors import NotFound, ParameterError, Refused
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 from oceanload.verification.report import describe
 
@@ -61,7 +62,7 @@ class Concern(NamedTuple):
     """The text holds a run's error or warning."""
 
 
-@dataclass(frozen=True)
+@frozen
 class JobHealth:
     record: JobOverview
     concerns: list[Concern]

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
 
@@ -16,6 +15,7 @@ from oceanload.model.plan import from_json
 from oceanload.model.tables import Column, Table
 from oceanload.operate.change_report import Change, Report, Row, shown_columns
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 from oceanload.values.convert import convert
 from oceanload.values.formats import Formats
@@ -24,7 +24,7 @@ from oceanload.warehouse.dialect import Dialect
 MOST_CHANGES = 100
 
 
-@dataclass(frozen=True)
+@frozen
 class PastChange:
     run_id: str
     at: datetime

@@ -1,7 +1,6 @@
 """Summarises a start (the runs that one request started), and compares it with earlier starts of the same thing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from statistics import median
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from oceanload.model.catalog import Catalog
 from oceanload.model.causes import Cause, group_by_cause
 from oceanload.model.runs import Status
 from oceanload.operate.redaction import find_redactions
+from oceanload.runtime.frozen import frozen
 
 COMPARED_WITH = 8
 """How many earlier starts make up what is usual."""
@@ -30,7 +30,7 @@ class Usual(NamedTuple):
     bytes_billed: int
 
 
-@dataclass(frozen=True)
+@frozen
 class StartSummary:
     record: StartRecord
     status: str

@@ -1,13 +1,13 @@
 """Verifies several jobs, one after the other, so that their source serves one comparison at a time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from oceanload.model.catalog import Catalog
 from oceanload.model.membership import Membership, groups_of, resolve
 from oceanload.model.runs import Status
 from oceanload.runtime.errors import OceanloadError, ParameterError, explain
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 from oceanload.verification.report import describe, report
 from oceanload.verification.run import verify_job
@@ -15,7 +15,7 @@ from oceanload.verification.run import verify_job
 _MOST_TOLD = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class VerifyResult:
     report: dict[str, Any]
     """What `--json` prints for the job."""
@@ -29,7 +29,7 @@ class VerifyResult:
         return " ".join(told + [f"And {len(left) - _MOST_TOLD} more."] * (len(left) > _MOST_TOLD))
 
 
-@dataclass(frozen=True)
+@frozen
 class Verification:
     catalog: Catalog
     names: Sequence[str]

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 
 def number(name: str, default: float, env: Mapping[str, str] = os.environ) -> float:
@@ -19,7 +19,7 @@ def number(name: str, default: float, env: Mapping[str, str] = os.environ) -> fl
     return value
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     home: Path
     control_url: str

@@ -1,7 +1,7 @@
 """The interface that every source implements. oceanload never writes to a source."""
 
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
@@ -10,6 +10,7 @@ from oceanload.model.file_layout import FileContent, FileLayout, LineCounts
 from oceanload.model.tables import Column, Table
 from oceanload.model.tables import FileVersion as FileVersion
 from oceanload.model.types import DataType
+from oceanload.runtime.frozen import frozen
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -21,7 +22,7 @@ BATCH_BYTES = 8 << 20
 """About how much a source should hand over at a time, whatever the width of its rows."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Buckets:
     """Rows fall into `count` buckets, a power of two, by a hash of the named columns."""
 
@@ -30,7 +31,7 @@ class Buckets:
     numbers: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Read:
     table: Table
     columns: tuple[Column, ...]
@@ -58,7 +59,7 @@ class Read:
     """Asks a `Summed` source for only the rows in these buckets."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Batch:
     """Rows with the columns of the `Read`, in its order.
 

@@ -1,7 +1,6 @@
 """`filter` and `Read.where` for sources that speak no SQL: tests of one column each, joined by AND and OR."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Literal
 
 from sqlglot import exp
@@ -9,10 +8,11 @@ from sqlglot import exp
 from oceanload.model.conditions import And, Compare, Condition, IsNull, KeyBound, Value
 from oceanload.model.filters import parse_condition
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.base import Read
 
 
-@dataclass(frozen=True)
+@frozen
 class Check:
     column: str
     operator: str
@@ -21,7 +21,7 @@ class Check:
     """The value is always text if the check comes from a `filter`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Junction:
     word: Literal["AND", "OR"]
     parts: tuple["Check | Junction", ...]

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urljoin, urlsplit
 
@@ -15,6 +14,7 @@ from urllib3.exceptions import ReadTimeoutError
 from oceanload.model.job import Job
 from oceanload.runtime import references, secrets
 from oceanload.runtime.errors import OceanloadError, ParameterError, Unavailable
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.replies import parse_json
 from oceanload.sources.sap.client import take_client
 
@@ -55,7 +55,7 @@ def _retries(resend_slow: bool) -> Retry:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class Reply:
     url: str
     status: int

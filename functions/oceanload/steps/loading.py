@@ -1,6 +1,6 @@
 """Takes staged rows to ODS or to the rejects: checks, transaction control, the change to ODS, then mappings."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from oceanload.load import checks, publish, rejects, stg, superseded, undo
 from oceanload.load.context import Load, file_scratch
@@ -8,9 +8,10 @@ from oceanload.load.extracts import extract_of
 from oceanload.model.outcome import Outcome, Written
 from oceanload.model.plan import digest
 from oceanload.runtime.errors import OceanloadError
+from oceanload.runtime.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Loaded:
     written: Written
     open_rejects: rejects.Open

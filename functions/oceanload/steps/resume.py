@@ -4,7 +4,7 @@ The new run adopts the dead run's plan. The watermark's ceiling and the row vers
 row was read, so any change made in between is found: by the new run if it can, or else by the next.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
@@ -22,6 +22,7 @@ from oceanload.model.plan import Plan, plan_of, to_json
 from oceanload.model.position import FINDINGS, NOT_ALL, Findings
 from oceanload.model.runs import Run
 from oceanload.runtime.errors import NotYet, Refused, Unavailable
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Call
 from oceanload.sources.abilities import Census, Versioned
 from oceanload.steps import masking
@@ -35,7 +36,7 @@ _OUTAGES = (Refused.http_status, Unavailable.http_status)
 _CATCH_UP_NOTE = "catching_up"
 
 
-@dataclass(frozen=True)
+@frozen
 class Resumption:
     dead: Run
     plan: Plan

@@ -1,7 +1,7 @@
 """Takes back the last run that changed a job's ODS table. An undo is a run that does all its work in step 1."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -21,6 +21,7 @@ from oceanload.model.runs import Phase, Run, Status
 from oceanload.model.undo import Point
 from oceanload.runtime import log
 from oceanload.runtime.errors import OceanloadError, Refused, Unavailable, explain
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Call, Services
 from oceanload.steps import loading
 from oceanload.warehouse.base import JobResult, Work
@@ -30,7 +31,7 @@ NOTHING = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Undoable:
     run: Run
     drops_table: bool

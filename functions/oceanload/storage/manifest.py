@@ -1,11 +1,12 @@
 """The manifest, which is written last and lists exactly the files of an extract. Other files beside it are debris."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import msgspec
 
 from oceanload.model.names import legal_name
 from oceanload.model.runs import Run
+from oceanload.runtime.frozen import frozen
 from oceanload.storage import Bucket
 
 FORMAT = 1
@@ -17,7 +18,7 @@ def folder(run: Run) -> str:
     return f"{legal_name(run.job_name)}/{run.run_id}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Manifest:
     job: str
     run_id: str

@@ -1,13 +1,13 @@
 """Small files in the bucket that outlast a restore of the control database."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 from oceanload.storage import Bucket
 
 
-@dataclass(frozen=True)
+@frozen
 class Note:
     bucket: Bucket
     folder: str

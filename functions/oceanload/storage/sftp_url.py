@@ -1,16 +1,17 @@
 """The parts of an `sftp://` URL."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from urllib.parse import unquote, urlsplit
 
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 _EXAMPLE = "sftp://user:password@host:port/folder?host_key=SHA256:…"
 _FINGERPRINT = re.compile(r"SHA256:[A-Za-z0-9+/]{43}")
 
 
-@dataclass(frozen=True)
+@frozen
 class SftpAddress:
     host: str
     port: int

@@ -1,14 +1,14 @@
 """The formats in which a source writes dates and numbers as text."""
 
 import re
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from oceanload.model.job import Job
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Formats:
     """By default, dates are ISO or `YYYYMMDD` and numbers have a decimal point and no thousands marks."""
 

@@ -5,7 +5,7 @@
 `MENDING`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from oceanload.load import rejects, rows
@@ -13,6 +13,7 @@ from oceanload.load.context import Load
 from oceanload.model import names
 from oceanload.model.fields import Field
 from oceanload.model.position import Listing, Role
+from oceanload.runtime.frozen import frozen
 from oceanload.verification import ods_side
 from oceanload.verification.state import State
 
@@ -25,7 +26,7 @@ DIFFERENCES = "differences"
 _SHOWN_WITHOUT_KEY = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     load: Load
     state: State

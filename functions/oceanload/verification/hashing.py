@@ -5,13 +5,14 @@ Equal text must mean an equal value. The reverse need not hold: unequal text onl
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from oceanload.model.conditions import Condition, all_of
 from oceanload.model.drift import Shape
 from oceanload.model.fields import Field
 from oceanload.model.tables import Column
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.base import Batch, Read, Source
 from oceanload.sources.sql.sums import SummedSource
 from oceanload.verification.ranges import HASH_DIGITS, Digest, Ranges
@@ -128,7 +129,7 @@ class _Mysql(Hashing):
         return f"COALESCE(CAST(CONV(LEFT({digits}, {HASH_DIGITS}), 16, 10) AS UNSIGNED), 0)"
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceSide:
     """The queries that a verification sends to a source that can compute checksums."""
 

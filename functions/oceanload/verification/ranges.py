@@ -4,10 +4,12 @@ A row's range is the remainder of its key's hash, so the two sides agree on it h
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from decimal import Decimal
 from math import isqrt
 from typing import Literal
+
+from oceanload.runtime.frozen import frozen
 
 FIRST_RANGES = 256
 MAX_RANGES = 32_768
@@ -23,7 +25,7 @@ Sums = dict[int, tuple[int, int]]
 """For each range that has rows, the number of rows and the sum of their hashes."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Ranges:
     modulus: int
     remainders: tuple[int, ...]
@@ -33,7 +35,7 @@ class Ranges:
         return f"MOD({key_hash}, {self.modulus}) IN ({listed})" if listed else "1 = 0"
 
 
-@dataclass(frozen=True)
+@frozen
 class Search:
     modulus: int | None = FIRST_RANGES
     """The number of ranges at the level that is being summed, or None once the search is over."""

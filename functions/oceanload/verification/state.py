@@ -1,17 +1,18 @@
 """Stores what a verification decided when it opened, and how far its search has got, for its later calls."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from oceanload.control import verify_states
 from oceanload.control.parts import Overtaken
 from oceanload.model.plan import from_json, to_json
 from oceanload.model.runs import Run
 from oceanload.model.window import Window
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 from oceanload.verification.ranges import Digest, Search
 
 
-@dataclass(frozen=True)
+@frozen
 class State:
     loaded: Window | None = None
     """The rows up to the watermark, and those with no delta value. Later ones are left to the next load."""

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from oceanload.model import types
+from oceanload.runtime.frozen import frozen
 from oceanload.verification import by_key, by_value
 from oceanload.verification.comparison import COUNTS, MENDING, Comparison
 from oceanload.verification.report import DIFFERENCES
@@ -16,7 +16,7 @@ _SHOWN_LENGTH = 200
 _LENGTH = re.compile(r"(\d+):|N")
 
 
-@dataclass(frozen=True)
+@frozen
 class Tally:
     counts: dict[str, int]
     columns: dict[str, int]

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from oceanload.model.tables import Column, Table
 from oceanload.runtime.errors import OceanloadError
+from oceanload.runtime.frozen import frozen
 from oceanload.storage import Bucket
 from oceanload.warehouse.dialect import Dialect, Layout
 from oceanload.warehouse.row_policies import RowPolicy
@@ -24,7 +25,7 @@ class Obstacle(NamedTuple):
     """A statement that removes the setting."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Stored(Table):
     """A table as it stands in the warehouse."""
 
@@ -51,7 +52,7 @@ class Stored(Table):
         return bool(self.column_policies)
 
 
-@dataclass(frozen=True)
+@frozen
 class Script:
     """Statements that run in order. Each statement is atomic, and on DuckDB so is the whole script."""
 
@@ -79,7 +80,7 @@ class Script:
         return verbs[-1] if verbs[-1] in ("INSERT", "UPDATE", "DELETE") else None
 
 
-@dataclass(frozen=True)
+@frozen
 class LoadFiles:
     table: str
     columns: tuple[Column, ...]
@@ -93,7 +94,7 @@ class LoadFiles:
 Work = Script | LoadFiles
 
 
-@dataclass(frozen=True)
+@frozen
 class JobResult:
     """A job's outcome. The counts are those of a load, or of a script's last MERGE, or else of its last statement."""
 

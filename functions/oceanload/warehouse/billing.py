@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+
+from oceanload.runtime.frozen import frozen
 
 _MAX_LABEL = 63
 
 
-@dataclass(frozen=True)
+@frozen
 class Account:
     job: str
     run_id: str

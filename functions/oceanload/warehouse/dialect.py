@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
 
@@ -10,9 +9,10 @@ from oceanload.model import types
 from oceanload.model.conditions import And, Compare, Condition, IsNull, KeyBound, Value
 from oceanload.model.tables import Column
 from oceanload.model.types import DataType, Kind
+from oceanload.runtime.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     clustering: tuple[str, ...] = ()
     partitioning: tuple[str, str] | None = None

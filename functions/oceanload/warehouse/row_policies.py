@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 
+from oceanload.runtime.frozen import frozen
 from oceanload.warehouse.dialect import Dialect
 
 OURS = "oceanload_"
@@ -17,7 +17,7 @@ _CREATE = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class RowPolicy:
     name: str
     condition: str

@@ -1,7 +1,7 @@
 """Tries a change to the parameters before it is saved: what would fail, and what the next runs would do."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from oceanload.authoring.check.all_tables import check_jobs, other_problems
 from oceanload.authoring.check.consequences import cells_of, changed_jobs, find_consequences
@@ -14,6 +14,7 @@ from oceanload.model.job import parse_job
 from oceanload.model.names import WATERMARKS
 from oceanload.runtime import references
 from oceanload.runtime.errors import OceanloadError, Unavailable, explain
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 
 _KEY_PARAMETERS = (
@@ -22,7 +23,7 @@ _KEY_PARAMETERS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Trial:
     """The result of trying a change. Each problem and warning starts with the names of the jobs that it concerns."""
 

@@ -13,6 +13,7 @@ from oceanload.model.catalog import Catalog
 from oceanload.model.job import Job, parse_job
 from oceanload.model.mapping import target_tables
 from oceanload.runtime.errors import ParameterError, explain
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 from oceanload.warehouse.billing import Account, billed_to
 
@@ -20,7 +21,7 @@ _BUCKET_NEEDS = "The bucket must exist, and the account needs roles/storage.obje
 _DATASET_NEEDS = "The account needs roles/bigquery.jobUser on the project, and WRITER on the dataset."
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     check: str
     status: str

@@ -6,7 +6,7 @@ Its source and its control database are temporary, so it leaves no run on record
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date, time
 from decimal import Decimal
 from pathlib import Path
@@ -20,6 +20,7 @@ from oceanload.load.watermarks import KEY
 from oceanload.model.names import WATERMARKS
 from oceanload.model.runs import RunRequest
 from oceanload.runtime.errors import OceanloadError
+from oceanload.runtime.frozen import frozen
 from oceanload.runtime.settings import Settings
 from oceanload.services import Services
 from oceanload.steps.run_job import run_job
@@ -39,7 +40,7 @@ _TWO_CHANGED = 2, "Größe", date(2024, 2, 29), *_TWO[3:]
 _THREE = 3, *[None] * 6
 
 
-@dataclass(frozen=True)
+@frozen
 class Trial:
     services: Services
     name: str

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from oceanload.authoring.params.changes import Change, apply
 from oceanload.authoring.params.file_types import propose_types
@@ -18,6 +18,7 @@ from oceanload.operate.onboarding.new_tables import require_tables
 from oceanload.operate.onboarding.proposals import propose
 from oceanload.operate.onboarding.survey import Proposal, Survey, connection_cell, existing, surveying
 from oceanload.runtime.errors import ParameterError, did_you_mean, explain
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 from oceanload.sources.base import FileSource
 from oceanload.steps.unmasking import deleted_job_with_masks
@@ -27,7 +28,7 @@ _EXTENSION = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Added:
     proposals: list[Proposal]
     unreadable: list[str] = field(default_factory=list)

@@ -15,12 +15,13 @@ from oceanload.model.membership import Item, groups_of
 from oceanload.model.rows import MAX_CELL, Row
 from oceanload.operate.onboarding import patterns
 from oceanload.runtime.errors import ParameterError, Refused
+from oceanload.runtime.frozen import frozen
 from oceanload.sources import require_supported
 
 MAX_NAME = 128
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     table: str
     key: Mapping[str, str]

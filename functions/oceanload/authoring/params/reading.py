@@ -9,6 +9,7 @@ from typing import IO
 from oceanload.authoring.params.cells import unescape_formula
 from oceanload.control.parameters import PARAMETER_TABLES, ParameterTable
 from oceanload.runtime.errors import ParameterError, did_you_mean
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.files import options as file_options
 from oceanload.sources.files.content import format_of, read_content, translate_file_errors
 from oceanload.sources.files.layout import plain_name
@@ -21,7 +22,7 @@ _REMARKS = re.compile(r"#.*|comments?|notes?|remarks?")
 _EXCEL_ERRORS = re.compile(r"#(NAME\?|REF!|VALUE!|N/A|DIV/0!|NUM!|NULL!|SPILL!)")
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     table: str
     place: str

@@ -1,7 +1,7 @@
 """What an editor does to a job: run it in any way, decide on its held rows, undo, dismiss rejects, and cancel."""
 
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,13 +22,14 @@ from oceanload.operate.flows.start import Start
 from oceanload.operate.health import JobHealth, job_health
 from oceanload.runtime import log
 from oceanload.runtime.errors import NotFound, OceanloadError, ParameterError, Refused
+from oceanload.runtime.frozen import frozen
 from oceanload.steps import undo
 
 pages = Blueprint("actions", __name__)
 pages.before_request(require_editor)
 
 
-@dataclass(frozen=True)
+@frozen
 class Action:
     button: str
     effect: str

@@ -1,7 +1,6 @@
 """The building blocks of the control database's tables."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,6 +8,7 @@ from sqlalchemy.dialects import mysql
 
 from oceanload.model.rows import Row, read_row
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 metadata = sa.MetaData()
 
@@ -23,7 +23,7 @@ def table(name: str, *parts: Any) -> sa.Table:
     return sa.Table(name, metadata, *parts, mysql_charset="utf8mb4", mysql_collate="utf8mb4_bin")
 
 
-@dataclass(frozen=True)
+@frozen
 class ParameterTable:
     """A table that people edit. Every cell is text, so any SQL client can write it, and blank means the default."""
 

@@ -5,7 +5,7 @@ although no row was read for them, and finds the partitions of all affected rows
 those keys, and the rows that were read, with the rows of ODS in those partitions.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from oceanload.load import expressions, partitions
 from oceanload.load.compare import pairs
@@ -13,12 +13,13 @@ from oceanload.load.expressions import among, any_holds, column, groupable, has_
 from oceanload.model import names, types
 from oceanload.model.change_set import CERTAIN, FATE, Extract, Fate, Listed, Policy, Target
 from oceanload.model.tables import Column
+from oceanload.runtime.frozen import frozen
 from oceanload.warehouse.dialect import Dialect
 
 _ALL_COPIES = 2**62
 
 
-@dataclass(frozen=True)
+@frozen
 class Located:
     """What the first query found."""
 

@@ -20,6 +20,7 @@ from oceanload.operate.erase.sources import why_rows_would_return
 from oceanload.operate.erase.survey import Holdings
 from oceanload.runtime import log
 from oceanload.runtime.errors import AlreadyRunning, OceanloadError, ParameterError, Refused, Unavailable, did_you_mean
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 from oceanload.steps import calls
 
@@ -37,7 +38,7 @@ _ALWAYS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class JobReceipt:
     job: str
     run_id: str | None

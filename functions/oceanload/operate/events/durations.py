@@ -1,7 +1,6 @@
 """Estimates how long a job's load should take, from its `estimated_duration` or else from its history."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -11,9 +10,10 @@ from oceanload.control.database import Database, now
 from oceanload.control.endings import usual_load
 from oceanload.model.catalog import Catalog
 from oceanload.model.runs import Status
+from oceanload.runtime.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Estimate:
     duration: timedelta
     learnt: bool

@@ -4,7 +4,6 @@ import smtplib
 import ssl
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from email.message import EmailMessage
 from email.utils import formatdate
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -14,12 +13,13 @@ from oceanload.model.events import is_address
 from oceanload.operate.events.messages import Message
 from oceanload.runtime import log
 from oceanload.runtime.errors import ParameterError, Unavailable
+from oceanload.runtime.frozen import frozen
 
 TIMEOUT_SECONDS = 10
 _PORTS = {"smtp": 25, "smtps": 465}
 
 
-@dataclass(frozen=True)
+@frozen
 class Relay:
     host: str
     port: int

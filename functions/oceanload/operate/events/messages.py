@@ -6,7 +6,6 @@ the outbox and for a limited time, so neither a dead process nor a hung job can 
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from oceanload.control.outbox import Entry
 from oceanload.model.catalog import Catalog
 from oceanload.model.causes import Cause, group_by_cause
 from oceanload.model.events import TO_PEOPLE, WHILE_RUNNING, Event, abbreviate_names, live_rules
+from oceanload.runtime.frozen import frozen
 
 WAIT = timedelta(minutes=5)
 WAIT_WHILE_RUNNING = timedelta(minutes=1)
@@ -26,7 +26,7 @@ WAIT_AGAIN = timedelta(hours=1)
 _MOST_EXAMPLES, _LONGEST_EXAMPLE, _LONGEST_LIST = 8, 1000, 8000
 
 
-@dataclass(frozen=True)
+@frozen
 class Bundle:
     """The entries that one attempt acts on. They have the same rule, event and number of attempts."""
 

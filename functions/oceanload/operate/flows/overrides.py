@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from oceanload.model.catalog import Catalog
 from oceanload.model.job import COLUMNS, read_cells
 from oceanload.model.rows import MAX_CELL, values_or_raise
 from oceanload.model.runs import RunRequest
 from oceanload.runtime.errors import ParameterError, did_you_mean
+from oceanload.runtime.frozen import frozen
 
 CELLS = (
     *("filter", "lookback", "source_table", "connection", "credentials", "wait_for_file"),
@@ -21,7 +22,7 @@ WINDOW = ("from_date", "to_date")
 MAX_PARAMS = 200
 
 
-@dataclass(frozen=True)
+@frozen
 class Section:
     """Override values, and the tasks that they apply to. Names are in lower case, and variables begin with `$$`."""
 

@@ -1,7 +1,7 @@
 """Reports what a flow run has done so far."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import Any
 
 from oceanload.control import flows as store
@@ -9,10 +9,11 @@ from oceanload.model.flow import JOB_ACTIONS
 from oceanload.model.runs import Run, Status
 from oceanload.model.tasks import FlowRun, Task
 from oceanload.operate.flows.tree import combined_result
+from oceanload.runtime.frozen import frozen
 from oceanload.services import Services
 
 
-@dataclass(frozen=True)
+@frozen
 class Report:
     run: FlowRun
     tasks: list[Task]

@@ -1,18 +1,19 @@
 """The result of a task, and the step that a flow takes after it. These functions are pure."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from oceanload.model.flow import Flow, Step
 from oceanload.model.runs import Status
 from oceanload.runtime.errors import OceanloadError, explain
+from oceanload.runtime.frozen import frozen
 
 MAX_STEPS_RUN = 1000
 SUCCEEDED = (Status.COMPLETED, Status.WARNING)
 
 
-@dataclass(frozen=True)
+@frozen
 class Result:
     """How a piece of work ended."""
 

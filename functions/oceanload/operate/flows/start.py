@@ -1,17 +1,18 @@
 """A request to run something."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, field, replace
 from datetime import datetime
 from typing import Any
 
 from oceanload.model.tasks import Task
 from oceanload.operate.flows.overrides import Section, values_for
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 KINDS = ("load", "resync", "backfill", "verify", "repair", "undo")
 
 
-@dataclass(frozen=True)
+@frozen
 class Start:
     names: tuple[str, ...] = ()
     """The names of the jobs, groups and flows to run."""

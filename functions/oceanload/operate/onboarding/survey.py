@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from oceanload.extract.connect import open_connection
 from oceanload.model.catalog import Catalog
@@ -16,6 +16,7 @@ from oceanload.model.tables import Table
 from oceanload.operate.onboarding.patterns import unqualified_name
 from oceanload.operate.onboarding.proposals import propose
 from oceanload.runtime.errors import OceanloadError, ParameterError, Unavailable, explain
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.abilities import Versioned
 from oceanload.sources.base import Read, Source
 from oceanload.sources.sap.catalog import is_known
@@ -24,7 +25,7 @@ MAX_NEW_JOBS = 1000
 _LONGEST_NAME = 120
 
 
-@dataclass(frozen=True)
+@frozen
 class Proposal:
     cells: dict[str, str]
     """A row of `job_parameters`."""

@@ -1,7 +1,6 @@
 """Detects missed schedule firings, by comparing the firings that were due with those that came."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from oceanload.control.database import Database
@@ -10,13 +9,14 @@ from oceanload.model.catalog import Catalog
 from oceanload.model.events import Event, abbreviate_names
 from oceanload.model.membership import scheduled
 from oceanload.model.schedule import Schedule, live_schedules
+from oceanload.runtime.frozen import frozen
 
 GRACE = timedelta(minutes=15)
 """How late a firing may come, and also how long an edited schedule may take to reach Cloud Scheduler."""
 _CLOCK_SKEW = timedelta(seconds=30)
 
 
-@dataclass(frozen=True)
+@frozen
 class ActiveSchedule:
     schedule: Schedule
     seen_at: datetime

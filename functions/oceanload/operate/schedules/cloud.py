@@ -4,11 +4,11 @@ import hashlib
 import json
 import os
 import re
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from oceanload.model.schedule import Schedule
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 if TYPE_CHECKING:
     from google.cloud.scheduler_v1 import Job
@@ -17,7 +17,7 @@ _RETRIES = 5
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
 
-@dataclass(frozen=True)
+@frozen
 class Deployment:
     location: str
     """`projects/P/locations/L`."""

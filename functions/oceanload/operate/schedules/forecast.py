@@ -2,7 +2,6 @@
 
 import heapq
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice, takewhile
 
@@ -13,11 +12,12 @@ from oceanload.model.catalog import Catalog
 from oceanload.model.membership import scheduled
 from oceanload.model.schedule import Schedule, live_schedules
 from oceanload.operate.events.durations import estimates
+from oceanload.runtime.frozen import frozen
 
 MAX_RUNS = 5000
 
 
-@dataclass(frozen=True)
+@frozen
 class Coming:
     name: str
     schedule: str | None

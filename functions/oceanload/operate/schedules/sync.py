@@ -13,6 +13,7 @@ from oceanload.model.rows import Row
 from oceanload.model.schedule import is_enabled, parse_schedule
 from oceanload.operate.schedules.cloud import Deployment
 from oceanload.runtime.errors import OceanloadError, ParameterError
+from oceanload.runtime.frozen import frozen
 from oceanload.runtime.google_clients import client_arguments, google_errors
 
 _SERVICE = "Cloud Scheduler"
@@ -20,7 +21,7 @@ _TIMEOUT_SECONDS = 60
 _UPDATED = ["description", "schedule", "time_zone", "retry_config", "http_target"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     schedule: str
     action: str

@@ -1,18 +1,19 @@
 """The differences between the databases that SQLAlchemy reads. A database that is not listed gets standard SQL."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from sqlglot import Dialect
 
 from oceanload.model import types
 from oceanload.model.types import DataType
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.cursor import verbatim
 from oceanload.sources.cursor.hashing import DB2, HANA, ORACLE, SQL_SERVER, Hashing
 from oceanload.sources.sql.failures import CONNECT_SECONDS
 
 
-@dataclass(frozen=True)
+@frozen
 class Flavour:
     title: str
     sqlglot: str = verbatim.NAME

@@ -6,12 +6,12 @@ replaced by digits, and its first 18 characters are read as a decimal number. Th
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from oceanload.model import types
 from oceanload.model.tables import Column
 from oceanload.model.types import DataType
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.sql.sums import Planted
 
 _DIGITS = 18
@@ -22,7 +22,7 @@ _AMOUNTS = ("1234567890123456789.000001", "1234567890123456789.000002", "-123456
 _MOMENTS = ("2024-01-31 12:00:00.000001", "2024-01-31 12:00:00.000002")
 
 
-@dataclass(frozen=True)
+@frozen
 class Hashing:
     """The SQL templates from which one database's row hash is built."""
 

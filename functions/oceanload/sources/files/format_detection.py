@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from oceanload.model.file_layout import FileLayout
 from oceanload.model.job import Job
 from oceanload.model.types import DataType
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.files.rows import Rows, Unreadable
 from oceanload.values.formats import Formats
 
@@ -23,7 +24,7 @@ class TwoReadings(Unreadable):
         self.column = column
 
 
-@dataclass(frozen=True)
+@frozen
 class _Question:
     doubtful: str
     """A pattern for the values whose meaning depends on the answer."""

@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.files.columns import folded
 from oceanload.sources.files.options import Options
 from oceanload.sources.files.rows import Record, Unreadable
@@ -19,7 +19,7 @@ _PLACEHOLDERS = frozenset(("n/a", "na", "#n/a", "null", "none", "nan", "-", "?",
 _ASK = "Set header_row in custom_properties to the header's line, or column_names if the file has no header."
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     header_line: int
     """The header's line number, or 0 if the file has no header."""

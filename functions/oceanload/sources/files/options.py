@@ -1,7 +1,6 @@
 """The `custom_properties` of a file job."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
@@ -9,13 +8,14 @@ from typing import Any
 from oceanload.model import cells
 from oceanload.model.file_layout import FileLayout, given_layout
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.files.columns import folded
 
 FORMATS = ("csv", "sap_list", "xlsx", "xls", "jsonl", "parquet")
 MAX_HEADER_ROW = 1000
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     format: str | None = None
     encoding: str = "utf-8"

@@ -1,9 +1,9 @@
 """Parses one CSV record. Unlike the standard parser, it tells NULL from empty text and survives a stray quote."""
 
 import re
-from dataclasses import dataclass
 from functools import cached_property
 
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.files.lines import MAX_RECORD, Lines
 from oceanload.sources.files.rows import Record
 
@@ -13,7 +13,7 @@ _CONTROL = {"n": "\n", "r": "\r", "t": "\t", "0": "\0"}
 _SWALLOWS = "opens a quote that would swallow the rows up to line {} (if that is one value, set multiline to true)"
 
 
-@dataclass(frozen=True)
+@frozen
 class Dialect:
     delimiter: str
     quote: str

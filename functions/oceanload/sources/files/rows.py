@@ -1,7 +1,7 @@
 """What the reader of each file format delivers."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ from oceanload.model.file_layout import LineCounts
 from oceanload.model.names import legal_name
 from oceanload.model.tables import Column
 from oceanload.model.types import TEXT
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.base import BATCH_BYTES
 
 # Cells are Python objects until their batch is full, at about this cost each.
@@ -39,7 +40,7 @@ class Record(NamedTuple):
     """In a workbook, a number that stands for the row's fill and bold type. 0 is a plain row."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Rows:
     values: pa.RecordBatch
     lines: pa.Array
@@ -61,7 +62,7 @@ class Rows:
         return Rows(self.values.filter(keep), self.lines.filter(keep), self.reasons.filter(keep), native, looks)
 
 
-@dataclass(frozen=True)
+@frozen
 class Content:
     columns: tuple[Column, ...]
     """An empty file has no columns."""

@@ -9,7 +9,7 @@ Numbers are added up only when a row has one of the first two signs, so a file w
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oceanload.model.file_layout import LineCounts
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.files.layout import BLANK
 from oceanload.sources.files.rows import FIRST_ROWS, Rows
 
@@ -80,7 +81,7 @@ class _Verdict(IntEnum):
     CERTAIN = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class _Row:
     cells: tuple[str, ...]
     """The row's cells, without surrounding blanks."""

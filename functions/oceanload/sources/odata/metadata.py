@@ -1,12 +1,12 @@
 """Reads `$metadata`: the entity sets, with their types, keys and abilities."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from oceanload.model import types
 from oceanload.model.tables import Column
 from oceanload.model.types import DataType
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.replies import Unreadable, local_name
 
 MAX_BASE_TYPES = 50
@@ -28,7 +28,7 @@ _TYPES = {
 _ORDERED = {*_TYPES, "String", "Decimal", "Guid"} - {"Single", "Double", "Boolean", "Binary"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Property:
     column: Column
     edm: str
@@ -47,7 +47,7 @@ class Property:
         return self.edm == "Decimal" or self.column.type.kind == "integer"
 
 
-@dataclass(frozen=True)
+@frozen
 class EntitySet:
     name: str
     properties: dict[str, Property]

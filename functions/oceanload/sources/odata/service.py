@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from functools import cached_property
@@ -11,6 +10,7 @@ from typing import Any
 from urllib.parse import quote, urlencode, urljoin
 
 from oceanload.runtime.errors import OceanloadError, ParameterError, Unavailable
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.odata.metadata import Metadata
 from oceanload.sources.replies import Unreadable, parse_json, parse_xml
 from oceanload.sources.web import LONGEST_WAIT_SECONDS, Reply, WebService
@@ -34,7 +34,7 @@ class Gone(ParameterError):
     """HTTP 410, which a service answers to a link that has expired."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Page:
     rows: Rows
     link: str | None

@@ -1,16 +1,15 @@
 """SAP's procurement tables: their keys, what shows that a row changed, how rows vanish, and their traps."""
 
-from dataclasses import dataclass
-
 from oceanload.model import types
 from oceanload.model.job import Job
 from oceanload.model.tables import Column, Table
+from oceanload.runtime.frozen import frozen
 
 CLIENT = "MANDT"
 _OTHER_CLIENT_NAMES = ("MANDANT", "CLIENT", "CLNT", "RCLNT")
 
 
-@dataclass(frozen=True)
+@frozen
 class Delta:
     """One way to find a table's changes, as `delta_columns` and `delta_via` write it."""
 
@@ -33,7 +32,7 @@ class Delta:
         return f"{other}({', '.join(self.on.split())})" if other else ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Known:
     key: str
     """The key's columns after the client column."""

@@ -4,18 +4,18 @@ A replica often lacks the dictionary, and a login may lack the right to read it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache, partial
 
 from oceanload.model.types import DataType
 from oceanload.runtime.errors import OceanloadError, Unavailable
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.base import Source
 from oceanload.sources.sap import lookups
 from oceanload.sources.sap.catalog import sap_name
 from oceanload.sources.sap.datatypes import loaded_as
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     """A field of a table."""
 

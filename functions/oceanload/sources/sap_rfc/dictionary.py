@@ -1,10 +1,11 @@
 """What the ABAP dictionary says of a table."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from oceanload.model.tables import missing_table
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.predicates import Check, joined
 from oceanload.sources.sap_rfc.fields import STRINGS, Field
 from oceanload.sources.sap_rfc.function import STANDARD, TableFunction
@@ -15,7 +16,7 @@ _NAME = r"[A-Z0-9_/]{1,30}"
 _STORED = ("TRANSP", "CLUSTER", "POOL")
 
 
-@dataclass(frozen=True)
+@frozen
 class Definition:
     name: str
     fields: dict[str, Field]

@@ -1,12 +1,12 @@
 """A field of the ABAP dictionary: its type for us, and how the function spells its values."""
 
-from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 
 from oceanload.model import types
 from oceanload.model.tables import Column
 from oceanload.model.types import DataType
 from oceanload.runtime.errors import OceanloadError
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.sap.datatypes import PACKED, loaded_as
 
 OVERFLOW = "*"
@@ -21,7 +21,7 @@ _FLOAT_WIDTHS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Field:
     name: str
     datatype: str

@@ -6,12 +6,13 @@ poor estimate only makes the ranges uneven: any ascending keys are valid cuts.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 from itertools import accumulate
 from string import ascii_uppercase, digits
 
 from oceanload.model.conditions import Compare, Condition, all_of
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.sap_rfc.fields import Field
 from oceanload.sources.sap_rfc.ranges import SortKey, equal
 
@@ -23,7 +24,7 @@ Sample = Callable[[Condition | None, int], list[SortKey]]
 """A function that returns the keys of rows that meet a condition, up to a given number."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Line:
     """Maps the possible values of a field to integers, in their sort order."""
 
@@ -64,7 +65,7 @@ class _Line:
         return place
 
 
-@dataclass(frozen=True)
+@frozen
 class _Stretch:
     """The keys that begin with `prefix`, and whose next field lies between two places of its line."""
 
@@ -85,7 +86,7 @@ class _Stretch:
         return max(self.end - self.start, len(self.keys)) if self.is_full else len(self.keys)
 
 
-@dataclass(frozen=True)
+@frozen
 class Stride:
     """A distance along one field of the key, which is expected to hold about a page of rows."""
 

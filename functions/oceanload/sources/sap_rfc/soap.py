@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 from xml.sax.saxutils import escape
 
 from oceanload.model.job import Job
 from oceanload.runtime.errors import ParameterError, Unavailable
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.replies import Unreadable, local_name, parse_xml
 from oceanload.sources.sap_rfc.transport import FUNCTION_OPTIONS, Arguments, FunctionFailed
 from oceanload.sources.web import WebService
@@ -25,7 +25,7 @@ _AWKWARD = re.compile(rb"[\x00-\x08\x0b-\x1f]|\xef\xbf[\xbe\xbf]|\xef\xb7\x90|&#
 _MARKED = re.compile(_MARKER + "([0-9a-f]{4})")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Naming:
     """How a service spells ABAP's names. Whoever defines a service in SAP chooses whether they are mapped."""
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from oceanload.model.job import Job
 from oceanload.model.tables import Column, Table
 from oceanload.model.types import INTEGER
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 from oceanload.sources.base import Batch, Read
 from oceanload.sources.sql.names import split_name
 
@@ -23,7 +24,7 @@ QUERY_TABLE = "source_query"
 ALWAYS = "1 = 1"
 
 
-@dataclass(frozen=True)
+@frozen
 class Computed(Column):
     """A column whose values the database computes from the expression `sql`."""
 

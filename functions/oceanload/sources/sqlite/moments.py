@@ -5,11 +5,11 @@ job's `time_unit`, or else from the whole column, and a number that is still in 
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
 from oceanload.model.job import Job
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 
 EPOCH = datetime(1970, 1, 1)
 _MICROSECONDS = {"seconds": 1_000_000, "milliseconds": 1000, "microseconds": 1}
@@ -26,7 +26,7 @@ class UnitInDoubt(ValueError):
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Unit:
     name: str | None
     stated: bool = False

@@ -1,7 +1,6 @@
 """Turns a job's rows of `mappings` into SQL. It looks at the warehouse's tables and changes nothing."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from oceanload.model import names, types
 from oceanload.model.job import Job
@@ -11,6 +10,7 @@ from oceanload.model.plan import Plan
 from oceanload.model.rows import Row
 from oceanload.model.tables import Table
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 from oceanload.transform.mappings import selects
 from oceanload.transform.mappings.binding import bind
 from oceanload.transform.mappings.graph import ordered_steps
@@ -24,7 +24,7 @@ RUN_ID = "meta_mapping_run_id"
 """A column of every table that a mapping writes. Only a table with this column may be replaced by a mapping."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Compiled:
     steps: list[Step]
     streams: dict[str, Stream]

@@ -1,12 +1,12 @@
 """The rows that leave one step of a mapping, and what the next step does with their transaction boundaries."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from sqlglot import exp
 
 from oceanload.model.mapping import Step
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.frozen import frozen
 from oceanload.transform.transactions.boundaries import TRANSACTION
 from oceanload.transform.transactions.language import Columns
 from oceanload.transform.transactions.rule import Rule
@@ -14,7 +14,7 @@ from oceanload.transform.transactions.rule import Rule
 _ROW_WISE = ("filter", "expression", "target")
 
 
-@dataclass(frozen=True)
+@frozen
 class Stream:
     name: str
     """The name by which steps refer to the stream."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from oceanload.control import commit_points
 from oceanload.control.commit_points import Point, Total, Trace
@@ -10,6 +9,7 @@ from oceanload.load import rejects
 from oceanload.load.context import Load
 from oceanload.runtime import log
 from oceanload.runtime.errors import OceanloadError
+from oceanload.runtime.frozen import frozen
 from oceanload.transform.transactions import boundaries
 from oceanload.transform.transactions.boundaries import COMMITTED, NOT_REACHED, TRANSACTION
 from oceanload.transform.transactions.rule import POSITION, Rule
@@ -20,7 +20,7 @@ POINTS_KEPT = {"terse": 0, "normal": 100, "verbose": 10_000}
 ROLLED_BACK_REASON = f"'{rejects.ROLLED_BACK} by ' || meta_ended_by"
 
 
-@dataclass(frozen=True)
+@frozen
 class Evaluation:
     trace: Trace
     failure: str | None

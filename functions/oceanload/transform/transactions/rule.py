@@ -1,7 +1,6 @@
 """The rule that decides where transactions end, as SQL for one warehouse."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from sqlglot import exp
 
@@ -9,6 +8,7 @@ from oceanload.model import provenance, types
 from oceanload.model.job import Job
 from oceanload.model.plan import Plan
 from oceanload.runtime.errors import ParameterError, did_you_mean
+from oceanload.runtime.frozen import frozen
 from oceanload.transform.transactions import language
 from oceanload.transform.transactions.language import Columns
 from oceanload.warehouse.dialect import Dialect
@@ -21,7 +21,7 @@ POSITION = "meta_position"
 _LABEL_COLUMNS = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule:
     result: str
     """SQL for a row's result as text, which may use `POSITION`."""

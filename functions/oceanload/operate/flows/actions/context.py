@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 from oceanload.control import flows as store
@@ -12,13 +11,14 @@ from oceanload.model.tasks import FlowRun, Task
 from oceanload.operate.flows.overrides import variables_of
 from oceanload.operate.flows.start import Start
 from oceanload.runtime.errors import OceanloadError, ParameterError, did_you_mean
+from oceanload.runtime.frozen import frozen
 from oceanload.runtime.secrets import redact
 from oceanload.services import Services
 
 MAX_OUTPUT_BYTES = 8 << 20
 
 
-@dataclass(frozen=True)
+@frozen
 class ActionContext:
     services: Services
     catalog: Catalog
