@@ -85,6 +85,8 @@ class RowVersions(Reconciler):
     """Whether this call took the count, so that everything it reads comes from the same snapshot as the count."""
     cuts: list[Key] | None = None
     """The keys at which this call has cut the table, to count its keys by range."""
+    step: int = 0
+    """The source's row count in every range but the last, if the table was cut by counting."""
 
     def plan(self, planning: Planning, plan: Plan) -> Plan | None:
         """Plans to use row versions, if the source has them.
@@ -172,16 +174,16 @@ class RowVersions(Reconciler):
 
         If those ranges do not account for every row that is gone, every key is listed.
         """
-        source, before, key = reading.source, self._before(reading), reading.plan.table.key
+        before = self._before(reading)
 
         def find() -> _Missing:
-            if (cut := self._cut(reading, counted)) is None:
+            if (cut := self._cut(reading, counted, by_counting=True)) is None:
                 return _Missing()
             cuts, order = cut
             in_ods, new = order.counts_in_ods(reading.fill_stg(findings))
             gone = (before.rows or 0) + new - counted.rows
-            in_source = cast(Summed, source).sums(replace(_table(reading), columns=()), Cuts(key, tuple(cuts)))
-            excess = {number: rows - in_source.get(number, ranges.EMPTY)[0] for number, rows in sorted(in_ods.items())}
+            in_source = self._counts_in_source(reading, counted, cuts)
+            excess = {number: rows - in_source.get(number, 0) for number, rows in sorted(in_ods.items())}
             runs = ranges.adjacent(number for number, rows in excess.items() if rows > 0)
             # A row that ODS leaves out, such as a reject, would hide a delete in its range.
             if UNPLACED in in_ods or not 0 < len(runs) <= MOST_RUNS or gone != sum(max(n, 0) for n in excess.values()):
@@ -190,10 +192,17 @@ class RowVersions(Reconciler):
 
         return reading.once(_MISSING, _Missing, find).list_keys(reading, findings)
 
-    def _cut(self, reading: Reading, counted: Counted) -> tuple[list[Key], KeyOrder] | None:
+    def _counts_in_source(self, reading: Reading, counted: Counted, cuts: list[Key]) -> dict[int, int]:
+        if self.step:
+            return dict(enumerate([*[self.step] * len(cuts), counted.rows - self.step * len(cuts)]))
+        rows, by_key = replace(_table(reading), columns=()), Cuts(reading.plan.table.key, tuple(cuts))
+        return {number: count for number, (count, _) in cast(Summed, reading.source).sums(rows, by_key).items()}
+
+    def _cut(self, reading: Reading, counted: Counted, by_counting: bool = False) -> tuple[list[Key], KeyOrder] | None:
         """Cuts the table into ranges in which both sides can count keys.
 
-        Returns None if it is small or cannot be cut.
+        Returns None if it is small or cannot be cut. Cutting `by_counting` takes longer than cutting by a sample, but
+        saves counting the source's keys afterwards.
         """
         plan, source, before = reading.plan, reading.source, self._before(reading)
         can_count = (
@@ -202,7 +211,9 @@ class RowVersions(Reconciler):
         if not (can_count and before.rows is not None and counted.rows >= FEW_KEYS and isinstance(source, Sized)):
             return None
         if self.cuts is None:
-            self.cuts = source.quick_cuts(_table(reading), COUNTED_RANGES)
+            step = -(-counted.rows // COUNTED_RANGES)
+            even = cast(Versioned, source).every_nth_key(_table(reading), step) if by_counting else []
+            self.cuts, self.step = (even, step) if even else (source.quick_cuts(_table(reading), COUNTED_RANGES), 0)
         order = key_order(reading, plan.table.key, self.cuts)
         return (self.cuts, order) if order else None
 

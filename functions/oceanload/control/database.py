@@ -143,7 +143,9 @@ class Database:
     def exclusive(self) -> Iterator[sa.Connection]:
         """A transaction that no other `exclusive` overlaps, for deciding who gets a job or a slot. Keep it short."""
         with self.writing() as connection:
-            connection.execute(_TAKE_LOCK, {"taken_at": now()})
+            # SQLite has only one writer at a time anyway.
+            if self.engine.dialect.name != "sqlite":
+                connection.execute(_TAKE_LOCK, {"taken_at": now()})
             yield connection
 
     def version(self) -> str | None:

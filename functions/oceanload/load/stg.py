@@ -30,7 +30,8 @@ def fill_table(load: Load, name: str, table: str, columns: tuple[Column, ...], f
     def loading(start: int) -> LoadFiles:
         script = _table(load, table, columns, empty=False) if in_one and not start else None
         first = script.statements if script else ()
-        return LoadFiles(table, columns, bucket, files[start : start + MAX_URIS], appends or start > 0, first)
+        some = files[start : start + MAX_URIS]
+        return LoadFiles(table, columns, bucket, some, append=bool(appends or start or first), first=first)
 
     starts = range(0, len(files), MAX_URIS)
     loaded = sum(load.jobs.perform(f"{name}_{n}", partial(loading, start)).inserted for n, start in enumerate(starts))
@@ -49,7 +50,7 @@ def _table(load: Load, table: str, columns: tuple[Column, ...], empty: bool) -> 
         return Script(tuple(sql.create(table, columns, Layout())))
     held = [(column.name, sql.type(column.type)) for column in stored.columns]
     if held == [(column.name, sql.type(column.type)) for column in columns]:
-        return Script((f"TRUNCATE TABLE {sql.table(table)}",)) if empty and stored.rows else None
+        return Script(tuple(sql.truncate(table, columns))) if empty and stored.rows else None
     takeover.require_free(load.job, stored, stored.rows, load.stored)
     away = f"DROP TABLE {sql.table(table)}"
     if not takeover.is_staging(stored):

@@ -67,6 +67,9 @@ class Versioned(Snapshots, Protocol):
     def census(self, read: Read, since: str | None) -> Census:
         """How many rows pass the read's filter, and how many of them were written since a version."""
 
+    def every_nth_key(self, read: Read, step: int) -> list[Key]:
+        """Returns the key of every `step`th row, in key order. The list is empty if a scan of the table is quicker."""
+
 
 @runtime_checkable
 class Summed(Protocol):

@@ -111,6 +111,10 @@ class Dialect(ABC):
         """A statement that removes every row, and may be part of a transaction."""
         return f"DELETE FROM {self.table(table)} WHERE TRUE"
 
+    def truncate(self, table: str, columns: Sequence[Column]) -> list[str]:
+        """Statements that quickly empty one of oceanload's own tables, which has these columns."""
+        return [f"TRUNCATE TABLE {self.table(table)}"]
+
     def rename(self, table: str, to: str) -> str:
         """A repeatable statement that renames a table. Both names must be in the same dataset."""
         return f"ALTER TABLE IF EXISTS {self.table(table)} RENAME TO {self.quote(to.partition('.')[2])}"

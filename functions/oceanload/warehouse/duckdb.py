@@ -24,8 +24,6 @@ from oceanload.warehouse.duckdb_upgrade import replace_linked_views
 
 _Cursor = duckdb.DuckDBPyConnection
 _JOBS = "oceanload_meta.jobs"
-_VERSIONS = "oceanload_meta.versions"
-"""The table of the last job that wrote each ODS table. The name `*` has the last job that ran a person's SQL."""
 _BATCH_ROWS = 50_000
 
 
@@ -38,21 +36,14 @@ class DuckDB:
         return self._file.session()
 
     def describe(self, table: str) -> Stored | None:
-        with self._cursor() as cursor:
-            return self._describe(cursor, table)
+        return self._file.catalog.describe(table, lambda: self._look_up(table))
 
     def version(self, stored: Stored) -> str:
-        query = (
-            f"SELECT job_id FROM {_VERSIONS} WHERE name IN ('*', {self.sql.string(stored.name.lower())}) ORDER BY name"
-        )
-        with self._cursor() as cursor:
-            jobs = []
-            with suppress(duckdb.CatalogException):
-                jobs = [job_id for (job_id,) in cursor.execute(query).fetchall()]
-            return " ".join([self._file.epoch, *jobs])
+        with self._cursor():
+            return self._file.versions.of(stored.name)
 
     def drop(self, tables: Sequence[str]) -> None:
-        with self._cursor() as cursor, self._file.writing:
+        with self._writing(*tables) as cursor:
             for table in tables:
                 cursor.execute(f"DROP TABLE IF EXISTS {self.sql.table(table)}")
 
@@ -64,7 +55,7 @@ class DuckDB:
 
     def scan(self, table: str) -> tuple[Stored, list[dict[str, Any]]] | None:
         with self._cursor() as cursor:
-            if stored := self._describe(cursor, table):
+            if stored := self.describe(table):
                 return stored, cursor.sql(f"FROM {self.sql.table(table)}").to_arrow_table().to_pylist()
         return None
 
@@ -73,7 +64,7 @@ class DuckDB:
 
     def append(self, table: str, row: Mapping[str, str | int | bool | datetime | None]) -> bool:
         columns, values = ", ".join(map(self.sql.quote, row)), ", ".join(map(self.sql.literal, row.values()))
-        with self._cursor() as cursor, self._file.writing, suppress(duckdb.CatalogException, duckdb.BinderException):
+        with self._writing(table) as cursor, suppress(duckdb.CatalogException, duckdb.BinderException):
             cursor.execute(f"INSERT INTO {self.sql.table(table)} ({columns}) VALUES ({values})")
             return True
         return False
@@ -106,30 +97,29 @@ class DuckDB:
 
     def ensure_dataset(self, table: str) -> None:
         schema = self.sql.quote(table.partition(".")[0])
-        with self._cursor() as cursor:
-            if schema not in self._file.known_schemas:
-                with self._file.writing:
-                    cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
-                    self._file.known_schemas.add(schema)
+        if schema not in self._file.catalog.schemas:
+            with self._writing() as cursor:
+                cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")
+                self._file.catalog.schemas.add(schema)
 
     def cluster(self, table: str, columns: tuple[str, ...]) -> None:
         """DuckDB has no clustering."""
 
     def document(self, table: str, descriptions: dict[str, str]) -> None:
-        with self._cursor() as cursor, self._file.writing:
+        with self._writing() as cursor:
             for name, text in descriptions.items():
                 literal = self.sql.string(text.replace("\0", ""))
                 cursor.execute(f"COMMENT ON COLUMN {self.sql.table(table)}.{self.sql.quote(name)} IS {literal}")
 
     def forget_jobs(self, before: datetime) -> None:
         if self._file.path.exists() and self.describe(_JOBS):
-            with self._cursor() as cursor, self._file.writing:
+            with self._writing(_JOBS) as cursor:
                 cursor.execute(f"DELETE FROM {_JOBS} WHERE ended_at < {self.sql.literal(before.replace(tzinfo=UTC))}")
 
     def forget_results(self, prefixes: Sequence[str]) -> None:
         if self.describe(_JOBS):
             own = " OR ".join(f"starts_with(job_id, {self.sql.string(prefix)})" for prefix in prefixes)
-            with self._cursor() as cursor, self._file.writing:
+            with self._writing() as cursor:
                 cursor.execute(f"UPDATE {_JOBS} SET outcome = NULL WHERE {own}")
 
     def wipe_free_space(self) -> None:
@@ -144,24 +134,35 @@ class DuckDB:
         except duckdb.Error as error:
             raise OceanloadError(_message(error)) from error
 
-    def _describe(self, cursor: _Cursor, table: str) -> Stored | None:
+    @contextmanager
+    def _writing(self, *tables: str) -> Iterator[_Cursor]:
+        """A cursor for the only writer. `tables` are those whose columns or row count it may change."""
+        with self._cursor() as cursor, self._file.writing:
+            try:
+                yield cursor
+            finally:
+                self._file.catalog.forget(tables)
+
+    def _look_up(self, table: str) -> tuple[Stored | None, bool]:
+        """Returns the table's description, and whether it is a view."""
         name = self.sql.table(table)
-        try:
-            about = f"SELECT name, type, pk, dflt_value FROM pragma_table_info({self.sql.string(name)})"
-            found = cursor.execute(about).fetchall()
-            rows = _row_count(cursor, name)
-        except duckdb.CatalogException:
-            return None
-        except duckdb.IOException:
-            if self._upgrade_linked_views(cursor):
-                return self._describe(cursor, table)
-            raise
-        if rows is None and self._upgrade_linked_views(cursor):
-            return self._describe(cursor, table)
+        with self._cursor() as cursor:
+            try:
+                about = f"SELECT name, type, pk, dflt_value FROM pragma_table_info({self.sql.string(name)})"
+                found = cursor.execute(about).fetchall()
+                rows = _row_count(cursor, name)
+            except duckdb.CatalogException:
+                return None, False
+            except duckdb.IOException:
+                if self._upgrade_linked_views(cursor):
+                    return self._look_up(table)
+                raise
+            if rows is None and self._upgrade_linked_views(cursor):
+                return self._look_up(table)
         columns = tuple(Column(name, data_type(native), native=native) for name, native, _, _ in found)
         key = tuple(name for name, _, in_key, _ in found if in_key)
         defaults = {name: default for name, _, _, default in found if default is not None}
-        return Stored(table, columns, key=key, rows=rows or 0, defaults=defaults)
+        return Stored(table, columns, key=key, rows=rows or 0, defaults=defaults), rows is None
 
     def _upgrade_linked_views(self, cursor: _Cursor) -> bool:
         """Replaces the first release's linked views, and returns whether there were any.
@@ -214,7 +215,7 @@ class DuckDB:
 
     def _run_once(self, job_id: str, work: Work | None) -> JobResult | None:
         """Runs the work unless the id has been used. With no work, records the id as abandoned, so it can never run."""
-        with self._cursor() as cursor, self._file.writing:
+        with self._writing(_JOBS) as cursor:
             key = self.sql.string(job_id)
             try:
                 earlier = cursor.execute(f"SELECT outcome FROM {_JOBS} WHERE job_id = {key}").fetchall()
@@ -243,22 +244,24 @@ class DuckDB:
             outcome = None
             if work is not None:
                 outcome = self._load(cursor, work) if isinstance(work, LoadFiles) else self._run(cursor, work)
-            if isinstance(work, Script) and work.writes != ():
-                self._record_versions(cursor, key, work.writes or ("*",))
             stored = self.sql.literal(json.dumps(asdict(outcome)) if outcome else None)
             cursor.execute(f"INSERT INTO {_JOBS} VALUES ({key}, {stored}, now()); COMMIT")
         except BaseException:
             with suppress(duckdb.Error):
                 cursor.rollback()
             raise
+        finally:
+            self._note_write(work)
         return outcome
 
-    def _record_versions(self, cursor: _Cursor, key: str, tables: Sequence[str]) -> None:
-        cursor.execute(f"CREATE TABLE IF NOT EXISTS {_VERSIONS} (name VARCHAR, job_id VARCHAR)")
-        for name in (self.sql.string(table.lower()) for table in tables):
-            cursor.execute(
-                f"DELETE FROM {_VERSIONS} WHERE name = {name}; INSERT INTO {_VERSIONS} VALUES ({name}, {key})"
-            )
+    def _note_write(self, work: Work | None) -> None:
+        if isinstance(work, LoadFiles):
+            self._file.catalog.forget((*work.first, work.table))
+        elif work:
+            self._file.versions.advance(work.writes)
+            if work.writes is None:
+                self._file.catalog.clear()
+            self._file.catalog.forget(work.statements)
 
     def _load(self, cursor: _Cursor, work: LoadFiles) -> JobResult:
         table = self.sql.table(work.table)
@@ -266,11 +269,10 @@ class DuckDB:
             # DuckDB reads each path as a pattern.
             listed = ", ".join(self.sql.string(glob.escape(path)) for path in paths)
             insert = f"INSERT INTO {table} FROM read_parquet([{listed}], hive_partitioning = false)"
-            return self._run(cursor, Script((*work.first, *([] if work.append else [f"TRUNCATE {table}"]), insert)))
+            emptying = [] if work.append else self.sql.truncate(work.table, work.columns)
+            return self._run(cursor, Script((*work.first, *emptying, insert)))
 
     def _run(self, cursor: _Cursor, script: Script) -> JobResult:
-        if any("SCHEMA" in statement.upper() for statement in script.statements):
-            self._file.known_schemas.clear()
         outcome, counted = JobResult(), script.counted
         for verb, statement in zip(script.verbs, script.statements, strict=True):
             if verb == counted:

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import secrets
 import shutil
 import threading
 import time
@@ -14,8 +13,10 @@ from pathlib import Path
 import duckdb
 
 from oceanload.runtime.errors import OceanloadError, Unavailable
+from oceanload.warehouse.duckdb_catalog import CatalogCache
 from oceanload.warehouse.duckdb_sql import DuckDBSql
 from oceanload.warehouse.duckdb_upgrade import linked_files, replace_linked_views
+from oceanload.warehouse.duckdb_versions import Versions
 
 MEMORY_LIMIT = "360MB"
 """With the rest of the process, a load then stays under 700 MB. DuckDB spills to disk past it."""
@@ -49,11 +50,7 @@ class DuckDBFile:
         self._last_used = 0.0
         self._timer: threading.Timer | None = None
         self.writing = threading.Lock()
-        self.epoch = ""
-        """A token that stays the same for as long as only oceanload writes to the file."""
-        self._closing_note = Path(f"{path}.closed")
-        self.known_schemas: set[str] = set()
-        """Schemas seen since the file was opened. No other process can have dropped them meanwhile."""
+        self.versions, self.catalog = Versions(path), CatalogCache()
 
     @contextmanager
     def cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -96,8 +93,6 @@ class DuckDBFile:
                 self._served = _CURSORS_PER_OPENING
                 self._lock.wait(_LINGER_SECONDS)
             connection = self._connection or self._connect()
-            self._connection, self._served = None, 0
-            self.known_schemas.clear()
             try:
                 _replace_with_copy(connection, self.path.resolve())
             except (duckdb.Error, OSError) as error:
@@ -107,7 +102,6 @@ class DuckDBFile:
                 ) from error
             finally:
                 self._close(connection)
-                self._lock.notify_all()
 
     def waiting(self) -> set[int]:
         """The ids of the processes that wait for the file.
@@ -127,30 +121,19 @@ class DuckDBFile:
         unused = not self._sessions or time.monotonic() - self._last_used >= _LINGER_SECONDS
         if unused or self._served >= _CURSORS_PER_OPENING:
             self._close(self._connection)
-            self._connection, self._served = None, 0
-            self.known_schemas.clear()
-            self._lock.notify_all()
         elif self._timer is None:
             self._timer = threading.Timer(_LINGER_SECONDS, self._check_again)
             self._timer.daemon = True
             self._timer.start()
 
     def _close(self, connection: duckdb.DuckDBPyConnection) -> None:
-        """Notes the file's size and date while it is still locked, so that the next opening sees any later write."""
+        self._connection, self._served = None, 0
+        self.catalog.clear()
         with suppress(duckdb.Error, OSError):
             connection.execute("CHECKPOINT")
-            if (note := [self.epoch, self._file_state()]) != self._read_note():
-                self._closing_note.write_text(" ".join(note))
+            self.versions.save()
         connection.close()
-
-    def _read_note(self) -> list[str]:
-        with suppress(OSError, ValueError):
-            return self._closing_note.read_text().split()
-        return []
-
-    def _file_state(self) -> str:
-        found, log = self.path.stat(), Path(f"{self.path}.wal")
-        return f"{found.st_size}-{found.st_mtime_ns}-{log.stat().st_size if log.exists() else 0}"
+        self._lock.notify_all()
 
     def _check_again(self) -> None:
         with self._lock:
@@ -163,8 +146,7 @@ class DuckDBFile:
             connection = self._open_when_free()
         except duckdb.Error as error:
             raise OceanloadError(f"{self.path} cannot be opened: {error}.", "Check OCEANLOAD_WAREHOUSE.") from error
-        note = self._read_note()
-        self.epoch = note[0] if note[1:] == [self._file_state()] else secrets.token_hex(8)
+        self.versions.load()
         connection.execute("SET GLOBAL TimeZone = 'UTC'")
         if linked_files(self.path).is_dir():
             replace_linked_views(connection, self.path)

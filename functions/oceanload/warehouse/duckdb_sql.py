@@ -88,6 +88,10 @@ class DuckDBSql(Dialect):
             *([f"INSERT INTO {name} {select}"] if select else []),
         ]
 
+    def truncate(self, table: str, columns: Sequence[Column]) -> list[str]:
+        """DuckDB's TRUNCATE deletes row by row."""
+        return self.create(table, columns, Layout(), replace=True)
+
     def copy(self, copy: str, table: str, where: str | None = None) -> str:
         rows = f"SELECT * FROM {self.table(table)} AS t WHERE {where or 'TRUE'}"
         return f"CREATE TABLE IF NOT EXISTS {self.table(copy)} AS {rows}"

@@ -1,10 +1,9 @@
-"""The building blocks of the control database's tables."""
+"""The building blocks of the control database's tables, as queries see them. Only the migrations create tables."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import mysql
 
 from oceanload.model.rows import Row, read_row
 from oceanload.runtime.errors import ParameterError
@@ -13,9 +12,9 @@ from oceanload.runtime.frozen import frozen
 metadata = sa.MetaData()
 
 Name = sa.String(128)
-Moment = sa.DateTime().with_variant(mysql.DATETIME(fsp=6), "mysql", "mariadb")
+Moment = sa.DateTime()
 """The type of a time column. Its values are in UTC, unless the column says otherwise."""
-LongText = sa.Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb")
+LongText = sa.Text()
 Json = sa.JSON(none_as_null=True)
 
 

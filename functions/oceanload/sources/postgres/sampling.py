@@ -1,4 +1,4 @@
-"""Sizes a table from the catalogue, and cuts it by the keys in a sample of its blocks."""
+"""Sizes a table from the catalogue, and cuts it by a sample of its blocks or by its key's index."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -20,7 +20,8 @@ SELECT CASE WHEN bool_or(relkind = 'f') THEN 0 ELSE coalesce(sum(
         END AS rows,
     CASE WHEN current_setting('server_version_num')::int < 140000 THEN 0 ELSE coalesce(max(blocks), 0) END AS blocks,
     NOT pg_is_in_recovery() AND sum(pg_stat_get_tuples_updated(oid) + pg_stat_get_tuples_deleted(oid)) = 0
-        AS only_grows
+        AS only_grows,
+    bool_and(relkind = 'r') AND sum(relallvisible) >= 0.9 * sum(blocks) AS vacuumed
 FROM tree JOIN pg_class ON oid = id,
     LATERAL (SELECT pg_relation_size(oid) / current_setting('block_size')::bigint) size(blocks)"""
 
@@ -29,6 +30,8 @@ class Size(NamedTuple):
     rows: int
     blocks: int
     only_grows: bool
+    vacuumed: bool
+    """Nearly all blocks are marked as visible to everybody, so an index scan need not visit them."""
 
 
 def cuts(source: SqlSource, read: Read, parts: int, rows: int) -> list[Key]:
@@ -43,3 +46,19 @@ def cuts(source: SqlSource, read: Read, parts: int, rows: int) -> list[Key]:
     )
     step = len(found) // parts
     return [found[step * number - 1] for number in range(1, parts)] if step else []
+
+
+def every_nth_key(source: SqlSource, read: Read, step: int) -> list[Key]:
+    """Walks the key's index once, in a single query."""
+    table = read.table
+    keys = replace(read, columns=tuple(map(table.column, table.key)))
+    own, last = (", ".join(f"{alias}{source.quote(name)}" for name in table.key) for alias in ("", "oceanload_cuts."))
+
+    def next_cut(*after: str) -> str:
+        rows = f"FROM {source.table_sql(table)} WHERE {' AND '.join((*source.conditions(read), *after)) or 'true'}"
+        return f"(SELECT {own} {rows} ORDER BY {own} OFFSET {step - 1:d} LIMIT 1)"
+
+    following = f"SELECT following.* FROM oceanload_cuts, LATERAL {next_cut(f'({own}) > ({last})')} following"
+    outputs = ", ".join(map(source.output, keys.columns))
+    cuts = f"WITH RECURSIVE oceanload_cuts AS ({next_cut()} UNION ALL {following})"
+    return source.values(f"{cuts} SELECT {outputs} FROM oceanload_cuts ORDER BY {last}", keys)

@@ -103,6 +103,9 @@ class PostgresSource(SummedSource):
     def quick_cuts(self, read: Read, parts: int) -> list[Key]:
         return sampling.cuts(self, read, parts, self.estimate(read.table))
 
+    def every_nth_key(self, read: Read, step: int) -> list[Key]:
+        return sampling.every_nth_key(self, read, step) if not read.filter and self._size(read.table).vacuumed else []
+
     def version(self, read: Read) -> str | None:
         if self.job.source_query:
             return None
@@ -147,11 +150,12 @@ class PostgresSource(SummedSource):
         is_part = read.in_key_order or read.limit is not None or any(isinstance(c, KeyBound) for c in conjuncts(window))
         if window is None or since is None or is_part or not self._is_indexed(read.table, window):
             return super().statement(read)
-        inside, rest = replace(read, changed_since=None), replace(read, where=None, changed_since=None)
+        # Without the fence, the scan would unpack every row as far as the delta column.
+        written = f"SELECT * {self.from_where(replace(read, where=None))}{self.subquery_fence}"
+        outputs = ", ".join(map(self.output, read.columns))
         outside = f"({self.condition(window, read.table)}) IS NOT TRUE"
-        joint, written = "AND" if self.conditions(rest) else "WHERE", versions.written_since(since)
-        changed = f"{super().statement(rest)} {joint} CASE WHEN {written} THEN {outside} END"
-        return f"{super().statement(inside)} UNION ALL {changed}"
+        inside = super().statement(replace(read, changed_since=None))
+        return f"{inside} UNION ALL SELECT {outputs} FROM ({written}) written WHERE {outside}"
 
     def row_hash(self, columns: Sequence[Column], origin: str) -> str:
         return hashes.row_hash(self._hashed(columns), self._server_version)
@@ -240,7 +244,7 @@ class PostgresSource(SummedSource):
 
     def _size(self, table: Table) -> sampling.Size:
         if self.job.source_query:
-            return sampling.Size(0, 0, False)
+            return sampling.Size(0, 0, False, False)
         return sampling.Size(**self._driver.look_up(sampling.SIZE.format(table=_text(self.table_sql(table))))[0])
 
     def _hashed(self, columns: Sequence[Column]) -> list[hashes.Hashed]:

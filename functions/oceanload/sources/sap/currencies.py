@@ -120,6 +120,9 @@ class _Shifted:
     def _census(self, read: Read, since: str | None) -> Census:
         return cast(Versioned, self.stored).census(self._as_stored(read), since and since.partition("/")[2])
 
+    def _every_nth_key(self, read: Read, step: int) -> list[Key]:
+        return cast(Versioned, self.stored).every_nth_key(self._as_stored(read), step)
+
     def _has_rows(self, read: Read, count: int) -> bool | None:
         return cast(Counted, self.stored).has_rows(self._as_stored(read), count)
 
