@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from oceanload.control import parameters
 from oceanload.control.database import Database
-from oceanload.control.parameters import read_catalog
 from oceanload.control.runs import Runs
 from oceanload.model.catalog import Catalog
 from oceanload.model.job import Job
@@ -71,7 +71,7 @@ class Services:
 
     def catalog(self) -> Catalog:
         """Reads the current contents of the parameter tables."""
-        return read_catalog(self.control)
+        return parameters.read_catalog(self.control)
 
     def close(self) -> None:
         if "control" in vars(self):

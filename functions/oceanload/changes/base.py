@@ -13,10 +13,12 @@ from oceanload.changes.planning import Planning
 from oceanload.changes.reading import Reading
 from oceanload.extract import reads
 from oceanload.extract.reads import Stream
+from oceanload.model.job import Job
 from oceanload.model.plan import Plan
 from oceanload.model.position import Findings
 from oceanload.model.runs import Run
 from oceanload.model.tables import Table
+from oceanload.services import Services
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -45,12 +47,6 @@ class Way:
         """Adds this way's findings after the rows are extracted. The call may be repeated after `NotYet` or a crash."""
         return findings
 
-    def acknowledge(self, transaction: "Connection", run: Run, plan: Plan) -> None:
-        """Saves whatever else this way keeps.
-
-        This is called once, in the transaction that records the change to ODS.
-        """
-
     def with_decision(self, plan: Plan, note: str) -> Plan:
         """Returns the plan with `note` in `plan.ways[name]`, where this way reads it in later steps."""
         return replace(plan, ways=plan.ways | {self.name: note})
@@ -65,10 +61,6 @@ class Finder(Way):
 
     needs_reconciler: ClassVar[bool] = True
     """Whether this finder can miss changes, so that a reconciler has to run after it."""
-
-    @classmethod
-    def suits(cls, planning: Planning) -> bool:
-        raise NotImplementedError
 
     def has_work(self, planning: Planning, waiting_since: datetime) -> bool:
         """Whether there is anything to load. False ends the run before it is planned, and `NotYet` makes it wait."""
@@ -95,6 +87,15 @@ class Finder(Way):
         if not plan.leaves_rows_out or plan.rebuilds:
             return replace(findings, share=1, present="extract")
         return reading.with_keys(replace(findings, share=1)) if plan.shape.key else findings
+
+    def acknowledge(self, transaction: "Connection", run: Run, plan: Plan) -> None:
+        """Saves whatever else this finder keeps.
+
+        This is called once, in the transaction that records the change to ODS.
+        """
+
+    def back_up(self, services: Services, job: Job) -> None:
+        """Copies what `acknowledge` saved to a place outside the control database, once that transaction is over."""
 
 
 class Reconciler(Way):

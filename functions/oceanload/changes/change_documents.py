@@ -23,10 +23,6 @@ _LOGGED_AT = (("UDATE", "UTIME"),)
 class ThroughChangeDocuments(ByDocuments):
     name = "change_documents"
 
-    @classmethod
-    def suits(cls, planning: Planning) -> bool:
-        return isinstance(planning.job.via, ChangeDocuments)
-
     def logs(self, planning: Planning, plan: Plan) -> list[tuple[Log, Plan]]:
         job, via = planning.job, planning.job.via
         assert isinstance(via, ChangeDocuments)

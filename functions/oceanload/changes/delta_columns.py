@@ -22,10 +22,6 @@ from oceanload.sources.base import Read, Source
 class DeltaColumns(Finder):
     name = "delta_columns"
 
-    @classmethod
-    def suits(cls, planning: Planning) -> bool:
-        return planning.job.incremental and bool(planning.job.delta_columns)
-
     def plan(self, planning: Planning, plan: Plan) -> Plan:
         job, request = planning.job, planning.request
         fields = [[plan.shape.fed_by(name) for name in term] for term in job.delta_columns]

@@ -18,7 +18,6 @@ from oceanload.extract.reads import Stream
 from oceanload.model.plan import Plan, digest, from_json, to_json
 from oceanload.model.position import Findings
 from oceanload.model.tables import Table
-from oceanload.model.via import DeltaLinks
 from oceanload.runtime.errors import OceanloadError, ParameterError
 from oceanload.runtime.frozen import frozen
 from oceanload.sources.abilities import Feed, Tracked
@@ -47,10 +46,6 @@ class ThroughDeltaLinks(Finder):
 
     feed: Feed | None = None
     """The changes, if this call has collected them."""
-
-    @classmethod
-    def suits(cls, planning: Planning) -> bool:
-        return isinstance(planning.job.via, DeltaLinks)
 
     def describe(self, planning: Planning) -> Table:
         if not isinstance(planning.source, Tracked):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import cast
@@ -31,12 +31,14 @@ from oceanload.model.deliveries import (
 from oceanload.model.drift import Shape
 from oceanload.model.file_labels import with_labels_of_ods
 from oceanload.model.file_layout import FileLayout, given_layout
+from oceanload.model.job import Job
 from oceanload.model.plan import Plan, from_json, to_json
 from oceanload.model.position import Findings
 from oceanload.model.runs import Run
 from oceanload.model.tables import FileVersion, Table
 from oceanload.model.window import wall_clock
 from oceanload.runtime.errors import NotYet, OceanloadError, ParameterError
+from oceanload.services import Services
 from oceanload.sources.base import Batch, FileSource, Read, Source
 
 PATIENCE = timedelta(seconds=30)
@@ -59,10 +61,6 @@ class Files(Finder):
     mends: bool = False
     arrived: tuple[FileVersion, ...] = ()
     """The files in `present` that are complete."""
-
-    @classmethod
-    def suits(cls, planning: Planning) -> bool:
-        return isinstance(planning.source, FileSource)
 
     def has_work(self, planning: Planning, waiting_since: datetime) -> bool:
         """Chooses the files to load, and returns False if a delta finds nothing new.
@@ -166,6 +164,12 @@ class Files(Finder):
         ledger.record(transaction, run, plan.files or (), Deliveries.of(plan), only=plan.replaces)
         if plan.table.file_layout:
             ledger.record_layout(transaction, run.job, plan.table.file_layout)
+
+    def back_up(self, services: Services, job: Job) -> None:
+        if job.incremental:
+            # An error is ignored, because the job's next run brings the copy up to date.
+            with suppress(OceanloadError):
+                ledger_copy.save(services, job)
 
 
 def with_excluded_rows(reading: Reading, findings: Findings) -> Findings:

@@ -16,10 +16,6 @@ from oceanload.sources.abilities import Versioned
 class Everything(Finder):
     name = "everything"
 
-    @classmethod
-    def suits(cls, planning: Planning) -> bool:
-        return True
-
     def plan(self, planning: Planning, plan: Plan) -> Plan:
         if planning.job.incremental and not planning.job.reconcile:
             raise ParameterError(

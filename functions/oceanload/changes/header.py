@@ -12,10 +12,6 @@ _NUMBERS = {"integer", "decimal"}
 class ThroughHeader(ByDocuments):
     name = "header"
 
-    @classmethod
-    def suits(cls, planning: Planning) -> bool:
-        return isinstance(planning.job.via, Header)
-
     def logs(self, planning: Planning, plan: Plan) -> list[tuple[Log, Plan]]:
         via = planning.job.via
         assert isinstance(via, Header)

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from oceanload.control import parts, positions
-from oceanload.extract import connect, reads, slots
-from oceanload.extract.extraction import CUT_SHORT
+from oceanload.extract import connect, extraction, reads, slots
 from oceanload.extract.reads import Stream
 from oceanload.load import listings, stg
 from oceanload.load.context import Load
@@ -102,7 +101,7 @@ class Reading:
         if not stand.done:
             with slots.take_slot(self.call, parts.LISTINGS[role]) as slot:
                 if slot and seconds is not None and self.spent >= seconds:
-                    slot.part.save([], slot.part.after or CUT_SHORT, done=True)
+                    slot.part.save([], slot.part.after or extraction.CUT_SHORT, done=True)
                 elif slot:
                     slot.copy(self.source, stream, None if seconds is None else time.monotonic() + seconds - self.spent)
             stand = parts.extra_part(runs, run, parts.LISTINGS[role], connection)

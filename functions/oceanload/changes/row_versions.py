@@ -5,11 +5,10 @@ from typing import cast
 
 from msgspec.structs import replace as amended
 
+from oceanload.changes import key_order, range_comparison
 from oceanload.changes.base import Reconciler
 from oceanload.changes.full_read import Everything
-from oceanload.changes.key_order import UNPLACED, KeyOrder, key_order
 from oceanload.changes.planning import Planning
-from oceanload.changes.range_comparison import MOST_RUNS, compare_ranges, with_comparison, with_keys_of
 from oceanload.changes.range_method import Method, allowed_seconds, indexed_method, whole_table
 from oceanload.changes.reading import Reading
 from oceanload.extract import reads
@@ -73,7 +72,9 @@ class _Missing:
             return reading.with_keys(findings)
         table = ranges.unpack(self.packed)
         spans = [ranges.span(table, *run) for run in self.runs]
-        return replace(with_keys_of(reading, findings, reading.plan.table.key, spans), scope=self.scope)
+        return replace(
+            range_comparison.with_keys_of(reading, findings, reading.plan.table.key, spans), scope=self.scope
+        )
 
 
 @dataclass
@@ -164,8 +165,8 @@ class RowVersions(Reconciler):
             amended(each, total=None, mark=RangeState.UNCHANGED if each.checked_at else RangeState.WAITING)
             for each in table
         ]
-        progress = compare_ranges(reading, method, table, method.first_pace(plan), WEEK)
-        findings = with_comparison(reading, findings, method, progress)
+        progress = range_comparison.compare_ranges(reading, method, table, method.first_pace(plan), WEEK)
+        findings = range_comparison.with_comparison(reading, findings, method, progress)
         is_done = all(each.mark != RangeState.WAITING for each in progress.ranges)
         return findings, None if is_done else progress.packed
 
@@ -186,7 +187,11 @@ class RowVersions(Reconciler):
             excess = {number: rows - in_source.get(number, 0) for number, rows in sorted(in_ods.items())}
             runs = ranges.adjacent(number for number, rows in excess.items() if rows > 0)
             # A row that ODS leaves out, such as a reject, would hide a delete in its range.
-            if UNPLACED in in_ods or not 0 < len(runs) <= MOST_RUNS or gone != sum(max(n, 0) for n in excess.values()):
+            if (
+                key_order.UNPLACED in in_ods
+                or not 0 < len(runs) <= range_comparison.MOST_RUNS
+                or gone != sum(max(n, 0) for n in excess.values())
+            ):
                 return _Missing()
             return _Missing(ranges.pack([*map(Range, cuts), Range()]), runs, order.within(runs))
 
@@ -198,7 +203,9 @@ class RowVersions(Reconciler):
         rows, by_key = replace(_table(reading), columns=()), Cuts(reading.plan.table.key, tuple(cuts))
         return {number: count for number, (count, _) in cast(Summed, reading.source).sums(rows, by_key).items()}
 
-    def _cut(self, reading: Reading, counted: Counted, by_counting: bool = False) -> tuple[list[Key], KeyOrder] | None:
+    def _cut(
+        self, reading: Reading, counted: Counted, by_counting: bool = False
+    ) -> "tuple[list[Key], key_order.KeyOrder] | None":
         """Cuts the table into ranges in which both sides can count keys.
 
         Returns None if it is small or cannot be cut. Cutting `by_counting` takes longer than cutting by a sample, but
@@ -214,7 +221,7 @@ class RowVersions(Reconciler):
             step = -(-counted.rows // COUNTED_RANGES)
             even = cast(Versioned, source).every_nth_key(_table(reading), step) if by_counting else []
             self.cuts, self.step = (even, step) if even else (source.quick_cuts(_table(reading), COUNTED_RANGES), 0)
-        order = key_order(reading, plan.table.key, self.cuts)
+        order = key_order.key_order(reading, plan.table.key, self.cuts)
         return (self.cuts, order) if order else None
 
     def _new_keys(self, reading: Reading, findings: Findings, counted: Counted) -> int:

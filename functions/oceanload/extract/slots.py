@@ -8,8 +8,7 @@ from oceanload.control import parts
 from oceanload.control.database import now
 from oceanload.control.heartbeat import keep_alive
 from oceanload.control.parts import Part
-from oceanload.extract import reads, sizes
-from oceanload.extract.extraction import Extraction
+from oceanload.extract import extraction, reads, sizes
 from oceanload.extract.reads import Stream
 from oceanload.runtime.frozen import frozen
 from oceanload.services import Call
@@ -24,7 +23,7 @@ class Slot:
 
     call: Call
     part: Part
-    extraction: Extraction | None = None
+    extraction: "extraction.Extraction | None" = None
 
     @property
     def rows_read(self) -> int:
@@ -34,7 +33,9 @@ class Slot:
         """Copies the stream to the part's files. With no stream, the part is saved as done and empty."""
         if stream is None:
             return self.part.save([], None, done=True)
-        self.extraction = Extraction(self.call, stream, self.part, self._needs_checkpoints(stream, until), until)
+        self.extraction = extraction.Extraction(
+            self.call, stream, self.part, self._needs_checkpoints(stream, until), until
+        )
         return self.extraction.run(source)
 
     def _needs_checkpoints(self, stream: Stream, until: float | None) -> bool:

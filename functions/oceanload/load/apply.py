@@ -95,7 +95,9 @@ def to_feed(
     logged = (
         f"SELECT COUNT(*) FROM {sql.table(table)} WHERE {names.CHANGED_AT} = {moment} AND {names.CHANGE_RUN_ID} = {run}"
     )
-    rows = f"t.{names.CHANGE} IS NOT NULL AND {_applied(changes)} AND ({logged}) = 0"
+    rows = f"t.{names.CHANGE} IS NOT NULL AND {_applied(changes)}"
+    if direction == BACKWARD or not sql.atomic_scripts:
+        rows += f" AND ({logged}) = 0"
     return insert(sql, table, values, f"FROM {sql.table(changes.table)} AS t WHERE {rows}")
 
 

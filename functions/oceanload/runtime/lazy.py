@@ -1,5 +1,6 @@
 """Properties and imports that are put off until their first use."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -27,7 +28,7 @@ class LazyModule:
     """A module that is imported on first use. Unlike Python 3.11's `importlib.util.LazyLoader`, it is thread-safe."""
 
     def __init__(self, name: str) -> None:
-        self._name = name
+        vars(self)["_name"] = name
 
     def start_import(self) -> None:
         """Imports the module in another thread, for a caller that is about to wait for a server."""
@@ -35,5 +36,22 @@ class LazyModule:
             threading.Thread(target=import_module, args=(self._name,)).start()
 
     def __getattr__(self, name: str) -> Any:
-        found = vars(self)[name] = getattr(import_module(self._name), name)
-        return found
+        return getattr(import_module(self._name), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(import_module(self._name), name, value)
+
+
+def defer_modules(package: str) -> None:
+    """Makes `from package import module` put off the import until the module is first used.
+
+    A call uses about half of the modules that it could reach, and a cold start has to compile each one that it imports.
+    """
+    namespace = vars(sys.modules[package])
+
+    def find(name: str) -> LazyModule:
+        if not os.path.isfile(os.path.join(namespace["__path__"][0], f"{name}.py")):
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return LazyModule(f"{package}.{name}")
+
+    namespace["__getattr__"] = find

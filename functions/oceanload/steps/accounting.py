@@ -1,12 +1,10 @@
 """Checks that every row read is accounted for, and records what the run did and what is known of ODS."""
 
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from oceanload import changes
-from oceanload.changes import ledger_copy
 from oceanload.control import positions
 from oceanload.control.runs import advance, record_verdict, set_run, set_state
 from oceanload.load import feed, integrity
@@ -34,6 +32,7 @@ def commit(load: Load, loaded: Loaded, manifest: Manifest) -> None:
     of_run["rows_unchanged"] = 0 if failure else max(written.staged - accounted, 0)
     warnings = [*run.warnings, *load.findings.warnings, *outcome.warnings]
     status = Status.RUNNING_WITH_WARNING if warnings else Status.RUNNING
+    finder = changes.finder_of(plan, load.before)
     with load.jobs.services.runs.fenced(run) as connection:
         of_job["open_rejects"] = loaded.open_rejects.rows
         if failure:
@@ -51,14 +50,12 @@ def commit(load: Load, loaded: Loaded, manifest: Manifest) -> None:
                 connection, run, outcome, **of_job, held_removals=outcome.held, held_digest=written.held_digest
             )
             positions.store(connection, run.job_name, _next_position(load, outcome, manifest))
-            for way in changes.ways_of(plan, load.before):
-                way.acknowledge(connection, run, plan)
+            if finder:
+                finder.acknowledge(connection, run, plan)
     if failure:
         raise failure
-    if plan.files is not None and load.job.incremental:
-        # An error is ignored, because the job's next run brings the copy up to date.
-        with suppress(OceanloadError):
-            ledger_copy.save(load.jobs.services, load.job)
+    if finder:
+        finder.back_up(load.jobs.services, load.job)
     return None
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from oceanload.control import parts
 from oceanload.control.heartbeat import keep_alive
-from oceanload.control.parts import Overtaken
 from oceanload.control.runs import add_timing, end_run
 from oceanload.load.jobs import StillRunning, abandon_others, charged_to
 from oceanload.model.runs import TASKS, Phase, Run, Status
@@ -48,7 +48,7 @@ def perform(services: Services, run: Run, phase: Phase, work: Callable[[Call], N
             work(Call(services, run, deadline))
     except NotYet as again:
         pause = again.wait_seconds
-    except (StillRunning, Overtaken):
+    except (StillRunning, parts.Overtaken):
         pause = 1
     except Unavailable as error:
         log.event("step_interrupted", explain(error, run.job_name), "WARNING", job=run.job_name, run_id=run.run_id)

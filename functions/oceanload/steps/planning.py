@@ -25,8 +25,7 @@ from oceanload.steps import masking, number_types, position_checks, takeover
 class Planner(Planning):
     @cached_property
     def finder(self) -> Finder:
-        kind = next(kind for kind in changes.FINDERS if kind.suits(self))
-        return kind(self.position.ways.get(kind.name))
+        return changes.choose_finder(self)
 
     def inspect(self) -> None:
         self.inspection = integrity.inspect(self.services.warehouse, self.ods, self.state.get("ods_record"))
@@ -94,8 +93,7 @@ class Planner(Planning):
             return plan
         if plan.rebuilds and not plan.whole:
             return plan
-        for kind in changes.RECONCILERS:
-            way = kind(self.position.ways.get(kind.name))
+        for way in changes.reconcilers(self.position):
             if planned := way.plan(self, way.with_decision(plan, "")):
                 return planned
         return plan

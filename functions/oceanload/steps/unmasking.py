@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from oceanload.changes.planning import Planning
+from oceanload.control import audit, parameters
 from oceanload.control import masks as store
-from oceanload.control.audit import job_edits
-from oceanload.control.parameters import deleted_jobs
 from oceanload.model.masks import masks_in, of_job
 from oceanload.model.plan import tidy_sql
 from oceanload.model.rows import Row
@@ -22,10 +21,10 @@ def lift_masks(planning: Planning, run: Run) -> None:
     control, now = planning.services.control, of_job(run.job)
     stored = store.read(control, run.job_name)
     had, is_new = {*stored.applied, *stored.begun}, not planning.state.get("accepted_schema")
-    edits = job_edits(control, run.job_name) if is_new or had - now.keys() else []
+    edits = audit.job_edits(control, run.job_name) if is_new or had - now.keys() else []
     if is_new:
         # Nothing is stored under the name of a job that was renamed or added again, but the audit has its masks.
-        former = deleted_job_with_masks(run.snapshot["cells"], deleted_jobs(control))
+        former = deleted_job_with_masks(run.snapshot["cells"], parameters.deleted_jobs(control))
         had.update(*(masks_in(row.get("masks")) for row in (former, *(edit.before for edit in edits)) if row))
     for column in sorted(had - now.keys()):
         # The console and the commands ask before they take a mask off, and only their edits name a person.

@@ -23,7 +23,7 @@ MEMORY_LIMIT = "360MB"
 PATIENCE_SECONDS = 900
 _LINGER_SECONDS = 0.5
 _NOTE_SECONDS = 5
-_CURSORS_PER_OPENING = 1200
+_CURSORS_PER_OPENING = 700
 """The file is reopened after this many cursors. Until it is closed, DuckDB holds memory for every table written."""
 _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
