@@ -1,5 +1,6 @@
 """The entry points of Cloud Functions. Each is imported on its first request, so one function never loads another."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -9,6 +10,9 @@ from flask import Request, Response
 
 from oceanload.http import FUNCTIONS
 from oceanload.runtime.errors import ParameterError, explain
+
+# Imports create many long-lived objects, and a cold start would scan them for garbage again and again.
+gc.set_threshold(50_000)
 
 
 def _entry_point(name: str) -> Callable[[Request], Response]:

@@ -30,6 +30,7 @@ FEW_KEYS = 20_000
 """With fewer rows than this, listing every key is quicker than counting by range."""
 COUNTED_RANGES = 512
 _MISSING = "missing_keys"
+_Cut = tuple[list[Key], "key_order.KeyOrder"]
 
 
 @frozen
@@ -72,9 +73,8 @@ class _Missing:
             return reading.with_keys(findings)
         table = ranges.unpack(self.packed)
         spans = [ranges.span(table, *run) for run in self.runs]
-        return replace(
-            range_comparison.with_keys_of(reading, findings, reading.plan.table.key, spans), scope=self.scope
-        )
+        listed = range_comparison.with_keys_of(reading, findings, reading.plan.table.key, spans)
+        return replace(listed, scope=self.scope)
 
 
 @dataclass
@@ -187,11 +187,8 @@ class RowVersions(Reconciler):
             excess = {number: rows - in_source.get(number, 0) for number, rows in sorted(in_ods.items())}
             runs = ranges.adjacent(number for number, rows in excess.items() if rows > 0)
             # A row that ODS leaves out, such as a reject, would hide a delete in its range.
-            if (
-                key_order.UNPLACED in in_ods
-                or not 0 < len(runs) <= range_comparison.MOST_RUNS
-                or gone != sum(max(n, 0) for n in excess.values())
-            ):
+            is_explained = key_order.UNPLACED not in in_ods and gone == sum(max(n, 0) for n in excess.values())
+            if not (is_explained and 0 < len(runs) <= range_comparison.MOST_RUNS):
                 return _Missing()
             return _Missing(ranges.pack([*map(Range, cuts), Range()]), runs, order.within(runs))
 
@@ -203,9 +200,7 @@ class RowVersions(Reconciler):
         rows, by_key = replace(_table(reading), columns=()), Cuts(reading.plan.table.key, tuple(cuts))
         return {number: count for number, (count, _) in cast(Summed, reading.source).sums(rows, by_key).items()}
 
-    def _cut(
-        self, reading: Reading, counted: Counted, by_counting: bool = False
-    ) -> "tuple[list[Key], key_order.KeyOrder] | None":
+    def _cut(self, reading: Reading, counted: Counted, by_counting: bool = False) -> _Cut | None:
         """Cuts the table into ranges in which both sides can count keys.
 
         Returns None if it is small or cannot be cut. Cutting `by_counting` takes longer than cutting by a sample, but

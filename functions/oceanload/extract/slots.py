@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from oceanload.control import parts
 from oceanload.control.database import now
@@ -14,6 +15,9 @@ from oceanload.runtime.frozen import frozen
 from oceanload.services import Call
 from oceanload.sources.base import Source
 
+if TYPE_CHECKING:
+    from oceanload.extract.extraction import Extraction
+
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 300
 
 
@@ -23,7 +27,7 @@ class Slot:
 
     call: Call
     part: Part
-    extraction: "extraction.Extraction | None" = None
+    extraction: "Extraction | None" = None
 
     @property
     def rows_read(self) -> int:
@@ -33,9 +37,8 @@ class Slot:
         """Copies the stream to the part's files. With no stream, the part is saved as done and empty."""
         if stream is None:
             return self.part.save([], None, done=True)
-        self.extraction = extraction.Extraction(
-            self.call, stream, self.part, self._needs_checkpoints(stream, until), until
-        )
+        ordered = self._needs_checkpoints(stream, until)
+        self.extraction = extraction.Extraction(self.call, stream, self.part, ordered, until)
         return self.extraction.run(source)
 
     def _needs_checkpoints(self, stream: Stream, until: float | None) -> bool:

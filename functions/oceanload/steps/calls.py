@@ -3,7 +3,7 @@
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 from oceanload.control import parts
@@ -44,7 +44,10 @@ def perform(services: Services, run: Run, phase: Phase, work: Callable[[Call], N
     started, pause = time.monotonic(), None
     try:
         services.runs.renew_lease_if_due(run)
-        with keep_alive(lambda: services.runs.renew_lease(run), services.runs.lease), charged_to(services, run):
+        # Most extractions never use the warehouse, and need not import its client.
+        session = nullcontext() if phase == Phase.PLANNED else services.warehouse.session()
+        heartbeat = keep_alive(lambda: services.runs.renew_lease(run), services.runs.lease)
+        with heartbeat, charged_to(services, run), session:
             work(Call(services, run, deadline))
     except NotYet as again:
         pause = again.wait_seconds

@@ -19,7 +19,8 @@ def close_undo_points(services: Services, ods_table: str) -> Point | None:
     Call this only after every warehouse job of those runs has ended.
     """
     points = store.points(services.control, ods_table, "open", "undoing", "spent")
-    undo.discard(services, [point for point in points if point.stage == "spent"])
+    if spent := [point for point in points if point.stage == "spent"]:
+        undo.discard(services, spent)
     for point in points:
         if point.stage == "open" and (run := services.runs.get(point.run_id)).finished:
             _close(services, run, point)

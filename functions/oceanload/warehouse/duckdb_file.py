@@ -75,6 +75,8 @@ class DuckDBFile:
     def session(self) -> Iterator[None]:
         with self._lock:
             self._sessions += 1
+            if self._sessions == 1 and self._connection is None:
+                threading.Thread(target=self._open_early).start()
         try:
             yield
         finally:
@@ -115,6 +117,16 @@ class DuckDBFile:
                     found.add(int(note.name.rpartition("-")[2]))
         return found
 
+    def _open_early(self) -> None:
+        """Opens the file while a session does its first other work.
+
+        An error is ignored: the first cursor meets it again, and waits if another process has the file.
+        """
+        with self._lock, suppress(duckdb.Error, OSError):
+            if self._sessions and self._connection is None and self.path.exists():
+                self._connection, self._last_used = self._prepare(_lock_current_file(self.path)), time.monotonic()
+                self._close_if_idle()
+
     def _close_if_idle(self) -> None:
         if self._users or self._connection is None:
             return
@@ -146,6 +158,9 @@ class DuckDBFile:
             connection = self._open_when_free()
         except duckdb.Error as error:
             raise OceanloadError(f"{self.path} cannot be opened: {error}.", "Check OCEANLOAD_WAREHOUSE.") from error
+        return self._prepare(connection)
+
+    def _prepare(self, connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
         self.versions.load()
         connection.execute("SET GLOBAL TimeZone = 'UTC'")
         if linked_files(self.path).is_dir():

@@ -19,7 +19,7 @@ Json = sa.JSON(none_as_null=True)
 
 
 def table(name: str, *parts: Any) -> sa.Table:
-    return sa.Table(name, metadata, *parts, mysql_charset="utf8mb4", mysql_collate="utf8mb4_bin")
+    return sa.Table(name, metadata, *parts)
 
 
 @frozen
