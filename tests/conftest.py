@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("support.source_contract")
 
 pytest_plugins = [
+    "support.deferred_modules",
     "support.tools",
     "support.postgres",
     "support.mariadb",

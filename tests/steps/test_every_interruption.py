@@ -149,4 +149,4 @@ def test_every_place_in_every_load_on_bigquery(cloud_world, monkeypatch, fault, 
     """The faults take turns. Each place of a load meets one of them, and meets another in the next kind of load."""
     count_only(monkeypatch, in_the_cloud=True)
     first = (FAULTS.index(fault) + KINDS.index(job)) % len(FAULTS)
-    assert strike(cloud_world, fault, job, itertools.count(first, len(FAULTS))) >= 1
+    assert strike(cloud_world, fault, job, itertools.count(first, len(FAULTS))) >= 2

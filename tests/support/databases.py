@@ -36,7 +36,11 @@ def with_driver(url: str) -> str:
 
 @contextmanager
 def connected(url: str) -> Iterator[sa.Connection]:
-    engine = sa.create_engine(with_driver(url), poolclass=sa.NullPool, isolation_level="AUTOCOMMIT")
+    # Otherwise PyMySQL reads the machine's certificates for each connection, which takes longer than most statements.
+    options = {"ssl_disabled": True} if url.startswith("mysql") else {}
+    engine = sa.create_engine(
+        with_driver(url), poolclass=sa.NullPool, isolation_level="AUTOCOMMIT", connect_args=options
+    )
     with engine.connect() as connection:
         if engine.name == "mysql":
             connection.exec_driver_sql("SET time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES'")

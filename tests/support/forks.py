@@ -13,9 +13,9 @@ from oceanload.cli import main
 
 PRELOADED = [
     "support.forks",
+    "support.deferred_modules",
     "oceanload.cli.run",
     "oceanload.cli.params",
-    "oceanload.steps.group_run",
     "oceanload.storage.cloud_storage",
     *(f"oceanload.sources.{name}" for name in ("sqlite", "files", "postgres")),
     *(f"oceanload.warehouse.{name}" for name in ("duckdb", "bigquery")),

@@ -32,7 +32,7 @@ class MariaDB:
         return f"mysql://root@{HOST}:{self.port}/{database}"
 
     def execute(self, sql: str) -> list[tuple]:
-        with pymysql.connect(host=HOST, port=self.port, user="root", autocommit=True) as connection:
+        with pymysql.connect(host=HOST, port=self.port, user="root", autocommit=True, ssl_disabled=True) as connection:
             cursor = connection.cursor()
             cursor.execute(sql)
             return list(cursor.fetchall())

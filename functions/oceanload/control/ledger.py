@@ -9,7 +9,6 @@ from dataclasses import asdict, fields
 from datetime import UTC, datetime
 from typing import Any
 
-import msgspec
 import sqlalchemy as sa
 
 from oceanload.control.database import Database
@@ -58,7 +57,7 @@ def _entry(row: sa.Row[Any], unloaded: FileContent | None = None) -> Entry:
         bool(row.superseded),
         bool(row.overwritten),
         unloaded,
-        msgspec.json.decode(row.former or "[]", type=tuple[Label, ...]),
+        from_json(tuple[Label, ...], row.former or "[]"),
     )
 
 
@@ -136,7 +135,7 @@ def record(connection: sa.Connection, run: Run, files: Sequence[FileVersion], kn
             "modified_at": _naive_utc(known.modified.get(file.name)),
             "superseded": file in superseded,
             "overwritten": file.name in overwritten,
-            "former": msgspec.json.encode(former[file.name]).decode() if file.name in former else None,
+            "former": to_json(former[file.name]) if file.name in former else None,
         }
         for file in (*files, *superseded)
     ]

@@ -43,7 +43,7 @@ class Cutter:
     @property
     def signature(self) -> Signature:
         """The signature of all the rows added so far."""
-        return self.rows, (self._total + sum(each.total or 0 for each in self.closed)) % MODULUS
+        return self.rows, (self._total + ranges.signature_of(self.closed)[1]) % MODULUS
 
     def ending_at(self, through: Key | None) -> list[Range]:
         """Returns the ranges, the last of which ends at `through`. Every row up to that key must have been added."""

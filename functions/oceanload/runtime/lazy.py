@@ -28,7 +28,7 @@ class LazyModule:
     """A module that is imported on first use. Unlike Python 3.11's `importlib.util.LazyLoader`, it is thread-safe."""
 
     def __init__(self, name: str) -> None:
-        vars(self)["_name"] = name
+        self._name = name
 
     def start_import(self) -> None:
         """Imports the module in another thread, for a caller that is about to wait for a server."""
@@ -37,9 +37,6 @@ class LazyModule:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(import_module(self._name), name)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        setattr(import_module(self._name), name, value)
 
 
 def defer_modules(package: str) -> None:
