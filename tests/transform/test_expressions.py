@@ -161,7 +161,7 @@ def test_the_record_on_other_control_databases(emp, request, server):
 def test_a_plain_job_pays_nothing(emp):
     emp.env["PYTHONPROFILEIMPORTTIME"] = "1"
     imported = emp.cli("run", "EMP").stderr
-    assert "oceanload.steps.loading" in imported
+    assert "oceanload.steps.run_job" in imported
     assert not any(
         name in imported for name in ("oceanload.transform.transactions", "oceanload.transform.mappings", "sqlglot")
     )

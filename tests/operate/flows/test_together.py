@@ -74,7 +74,8 @@ def test_a_group_keeps_what_is_known_of_its_tables_through_a_load_and_an_undo(wo
     for kind in ("load", "undo", "load"):
         report = po.run(kind=kind)
         assert [(each.status, each.changes_logged) for each in report.runs.values()] == [(OK, True)] * 3
-        for table in TABLES:
+        # An undo records no version, so that the next run checks the checksum.
+        for table in TABLES if kind == "load" else ():
             version = json.loads(world.services.runs.state(table)["ods_record"])["version"]
             assert version == world.services.warehouse.version(world.services.warehouse.describe(f"ODS.{table}"))
     assert po.ods() == po.source
