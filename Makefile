@@ -7,6 +7,8 @@ DEPLOYMENT ?= terraform/example
 PLUGINS ?= $(DEPLOYMENT)/plugins
 # The optional drivers that the deployed functions get.
 EXTRAS ?= mysql aws sftp
+# A worker often waits for a server or the disk, so three keep two cores busy.
+PARALLEL := -n 3 --dist worksteal
 
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command "make requirements" $(addprefix --extra ,$(EXTRAS))
@@ -19,14 +21,14 @@ demo: $(VENV)/.product
 # The tests start hundreds of processes, which would each compile the source where Python may not save bytecode.
 test: tools
 	$(BIN)/python -m compileall -q functions
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest $(PARALLEL)
 
 quick: $(VENV)/.development
-	$(BIN)/pytest -n 2 --dist worksteal -m "not slow and not soak"
+	$(BIN)/pytest $(PARALLEL) -m "not slow and not soak"
 
 soak: tools
 	$(BIN)/python -m compileall -q functions
-	$(BIN)/pytest -n 2 --dist worksteal -m soak --hypothesis-profile soak
+	$(BIN)/pytest $(PARALLEL) -m soak --hypothesis-profile soak
 
 mysql: tools
 	OCEANLOAD_TEST_MYSQL=1 $(BIN)/pytest -n 2 -k "mysql or mariadb"

@@ -11,7 +11,7 @@ import pyarrow as pa
 from oceanload.storage import Bucket
 from oceanload.values.arrow import pq
 
-ROW_GROUP_BYTES = 16 << 20
+ROW_GROUP_BYTES = 12 << 20
 # A file is read once and whole. Dictionaries would make it a tenth smaller and take over twice as long to write.
 _OPTIONS = {"compression": "snappy", "use_dictionary": False, "write_statistics": False, "store_schema": False}
 

@@ -54,8 +54,8 @@ class DuckDB:
         return [f"{dataset}.{name}" for (name,) in found]
 
     def scan(self, table: str) -> tuple[Stored, list[dict[str, Any]]] | None:
-        with self._cursor() as cursor:
-            if stored := self.describe(table):
+        if stored := self.describe(table):
+            with self._cursor() as cursor:
                 return stored, cursor.sql(f"FROM {self.sql.table(table)}").to_arrow_table().to_pylist()
         return None
 
