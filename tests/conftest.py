@@ -84,3 +84,11 @@ def logs_stay_off_stdout():
     handlers = list(logging.getLogger("oceanload").handlers)
     yield
     logging.getLogger("oceanload").handlers[:] = handlers or [logging.NullHandler()]
+
+
+@pytest.fixture
+def deep_recursion():
+    """For a test that reaches the recursion limit, where a finalizer of an earlier test's garbage could not run."""
+    gc.disable()
+    yield
+    gc.enable()

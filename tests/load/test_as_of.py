@@ -183,6 +183,7 @@ def test_the_feed_names_a_run_whose_record_has_expired_and_the_load_log_is_not_n
     assert (origin.run_id, origin.run, stood(world, moment)) == (run.run_id, None, rows)
 
 
+@pytest.mark.usefixtures("deep_recursion")
 def test_what_cannot_be_answered_is_refused_with_the_cause(world):
     def refusal(moment, sql="SELECT * FROM ODS.t"):
         with pytest.raises(OceanloadError) as caught:

@@ -123,6 +123,7 @@ def test_a_dtd_is_refused(service, reading, encoding):
         (Response(403, '{"error": {"message": {"value": "No right to Things"}}}'), "It says: No right to Things"),
     ],
 )
+@pytest.mark.usefixtures("deep_recursion")
 def test_a_bad_reply_is_explained(service, reading, monkeypatch, response, message):
     monkeypatch.setattr(web, "MAX_REPLY_BYTES", 200_000)
     source, read = reading(service.url(), "Things")

@@ -58,6 +58,7 @@ def test_json_keeps_digits_and_nesting(drop):
 
 
 @pytest.mark.parametrize("bad", ['{"a": 1', "[1]", '{"a": 1, "a": 2}', '{"a": "\\ud800"}', '{"a":' + "[" * 9999])
+@pytest.mark.usefixtures("deep_recursion")
 def test_a_bad_json_line_is_rejected(drop, bad):
     drop.put("a.jsonl", f'{{"a": 1}}\n{bad}\n{{"a": 3}}\n')
     assert [reason is None for reason in drop.lines().values()] == [True, False, True]
