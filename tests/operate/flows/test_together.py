@@ -74,10 +74,11 @@ def test_a_group_keeps_what_is_known_of_its_tables_through_a_load_and_an_undo(wo
     for kind in ("load", "undo", "load"):
         report = po.run(kind=kind)
         assert [(each.status, each.changes_logged) for each in report.runs.values()] == [(OK, True)] * 3
-        # An undo records no version, so that the next run checks the checksum.
-        for table in TABLES if kind == "load" else ():
+        for table in TABLES:
             version = json.loads(world.services.runs.state(table)["ods_record"])["version"]
-            assert version == world.services.warehouse.version(world.services.warehouse.describe(f"ODS.{table}"))
+            current = world.services.warehouse.version(world.services.warehouse.describe(f"ODS.{table}"))
+            # An undo records no version, so that the next run checks the checksum.
+            assert version == (None if kind == "undo" else current)
     assert po.ods() == po.source
 
 
