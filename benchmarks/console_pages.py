@@ -31,15 +31,15 @@ def fill(database: Database) -> None:
             run |= {"snapshot": {"cells": cells}, "plan": "x" * 4000, "watermark_after": str(moment)}
             statuses = ("completed_normally" if (age + n) % 50 else "completed_abnormally" for n in range(JOBS))
             own = [{"run_id": f"{age}-{n}", "job_name": n, "status": s} for n, s in zip(names, statuses, strict=True)]
-            connection.execute(job_control.insert(), [run | each | {"request_id": f"task/{age}"} for each in own])
+            connection.insert(job_control, *(run | each | {"request_id": f"task/{age}"} for each in own))
             start = {"run_id": f"start-{age}", "started_at": moment, "finished_at": moment}
             firing = {"name": "weekly", "schedule": "weekly", "start": {"schedule": "weekly"}}
-            connection.execute(flow_runs.insert(), start | firing | {"status": "completed_abnormally"})
+            connection.insert(flow_runs, start | firing | {"status": "completed_abnormally"})
             task = start | {"batch_id": 0, "action": "job", "spec": {}}
             tasks = ({"target": r["job_name"], "job_run_id": r["run_id"], "status": r["status"]} for r in own)
-            connection.execute(flow_tasks.insert(), [task | each for each in tasks])
-        if connection.dialect.name == "postgresql":
-            connection.exec_driver_sql("ANALYZE")
+            connection.insert(flow_tasks, *(task | each for each in tasks))
+        if connection.dialect == "postgresql":
+            connection.execute("ANALYZE")
 
 
 def main(control_url: str = "") -> None:

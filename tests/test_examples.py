@@ -11,6 +11,7 @@ import duckdb
 import pytest
 
 from support.commands import command as command
+from support.control import stored
 from support.manual import blocks, replay
 from support.processes import HOST, free_port, serve
 from support.tools import REPOSITORY, program, tool
@@ -65,8 +66,7 @@ def test_the_dag_runs_in_airflow(erp):
         done = subprocess.run([airflow, *arguments], env=env, cwd=home, capture_output=True, text=True, timeout=180)
         assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     assert erp.rows("ODS.ERP_orders") == [(1,), (2,), (3,)]
-    with erp.services.control.reading() as connection:
-        runs = connection.exec_driver_sql("SELECT kind, status FROM job_control ORDER BY started_at").all()
+    runs = [(run.kind, run.status) for run in stored(erp, "job_control", "TRUE ORDER BY started_at")]
     assert runs == [("load", "completed_normally"), ("verify", "completed_normally")]
 
 

@@ -7,7 +7,6 @@ import os
 from datetime import datetime
 
 import pytest
-import sqlalchemy as sa
 
 from oceanload.steps.gcs_to_stg_ods import gcs_to_stg_ods
 from oceanload.steps.source_to_gcs import source_to_gcs
@@ -120,8 +119,8 @@ def test_a_half_finished_run_is_continued_or_replaced(upgraded, kind, steps, seq
         assert reply["status"] == "completed_normally", reply
     else:
         with upgraded.services.control.writing() as connection:
-            expire = "UPDATE job_state SET lease_expires_at = '2020-01-01 00:00:00.000000' WHERE job_name = :job"
-            connection.execute(sa.text(expire), {"job": job})
+            expire = "UPDATE job_state SET lease_expires_at = :past WHERE job_name = :job"
+            connection.execute(expire, job=job, past=datetime(2020, 1, 1))
         upgraded.load(job)
     expected = BOTH_FILES if kind == "files" else CHANGED
     assert current(upgraded, job) == expected

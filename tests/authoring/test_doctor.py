@@ -7,11 +7,11 @@ import flask
 import pytest
 
 from oceanload.authoring.doctor.examination import examine
-from oceanload.control.tables.runs import job_control
 from oceanload.http import doctor, handling
 from oceanload.operate.schedules.cloud import Deployment
 from oceanload.operate.schedules.sync import sync
 from oceanload.runtime.errors import OceanloadError
+from support.control import stored
 from support.google_cloud import bigquery_client, storage_client
 from support.processes import HOST, free_port
 from support.proxy import google_error, proxy
@@ -29,8 +29,7 @@ def test_a_healthy_laptop(w):
     tables = "SELECT table_schema, table_name FROM information_schema.tables ORDER BY ALL"
 
     def everything():
-        with w.services.control.reading() as connection:
-            runs = connection.execute(job_control.select()).all()
+        runs = stored(w, "job_control")
         files = sorted((w.folder / "home" / "buckets").rglob("*"))
         return runs, files, w.query(tables), w.rows("STG.incremental_loading", "*")
 

@@ -7,14 +7,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import pytest
-import sqlalchemy as sa
 
 from oceanload.authoring.doctor import sandbox, stages
 from oceanload.authoring.doctor.live import examine_live
-from oceanload.control.tables import metadata
+from oceanload.control.tables import TABLES
 from oceanload.http import steps
 from oceanload.runtime.errors import ParameterError
 from support import workflow
+from support.control import stored
 from support.proxy import google_error, proxy
 from support.web import Response, web_server
 
@@ -71,9 +71,7 @@ def leftovers(world):
     found = [*warehouse.tables("STG"), *warehouse.tables("ODS"), *world.services.bucket().folders("")]
     if warehouse.describe("STG.incremental_loading"):
         found += [key for (key,) in world.rows("STG.incremental_loading", "SOURCE_TABLE")]
-    with world.services.control.reading() as connection:
-        tables = [table for table in metadata.sorted_tables if table.name != "parameter_audit"]
-        found += [f"{table.name} {row}"[:200] for table in tables for row in connection.execute(sa.select(table))]
+    found += [f"{name} {row}" for name in TABLES if name != "parameter_audit" for row in stored(world, name)]
     return [each for each in found if "oceanload_doctor" in each]
 
 

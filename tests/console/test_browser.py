@@ -6,7 +6,6 @@ import pytest
 from playwright.sync_api import expect
 
 from oceanload.control.database import now
-from oceanload.control.tables.runs import job_state
 from oceanload.model.runs import RunRequest
 from oceanload.steps.opening import open_run
 from support.browser import chromium, signing_in
@@ -90,7 +89,7 @@ def test_an_open_page_follows_a_run_keeps_the_focus_and_says_when_the_server_is_
     expect(page.get_by_role("alert")).to_contain_text("The console does not answer")
     expect(page.get_by_role("heading", level=1)).to_contain_text("Running")
     with world.services.control.writing() as connection:
-        connection.execute(job_state.update().values(lease_expires_at=now() - timedelta(hours=1)))
+        connection.execute("UPDATE job_state SET lease_expires_at = :past", past=now() - timedelta(hours=1))
     page.context.set_offline(False)
     expect(page.get_by_role("heading", level=1)).to_contain_text("Stalled")
     expect(page.get_by_role("alert")).to_have_count(0)

@@ -101,7 +101,7 @@ def test_a_new_row_never_replaces_one_and_a_deleted_one_is_noticed(world, visito
 def test_of_two_rows_that_differ_in_letter_case_the_chosen_one_is_deleted(world, visitor):
     world.job("orders")
     with world.services.control.writing() as connection:
-        connection.exec_driver_sql("INSERT INTO job_parameters (job_name) VALUES ('ORDERS')")
+        connection.execute("INSERT INTO job_parameters (job_name) VALUES ('ORDERS')")
     assert "Delete one of them" in visitor.edit("ORDERS").press("Save", owner="ana").text
     visitor.edit("ORDERS").follow("Delete…").press("Delete")
     assert world.services.catalog().names("job_parameters") == ["orders"]
@@ -243,7 +243,7 @@ def test_the_audit_names_the_editor_and_undoes_an_edit_made_in_sql(world, visito
     world.job("orders")
     visitor.edit("orders").press("Save", owner="ana")
     with world.services.control.writing() as connection:
-        connection.exec_driver_sql("UPDATE job_parameters SET owner = 'bo'")
+        connection.execute("UPDATE job_parameters SET owner = 'bo'")
     in_sql, in_form = entries(world.services.control, "orders", 2)
     assert in_sql.person is None and in_form.person not in (None, "command line")
     asked = visitor.get("/audit", q="orders").follow("Undo…")

@@ -7,7 +7,7 @@ from oceanload.console.diagram import draw
 from oceanload.control import flows
 from oceanload.control.database import now
 from oceanload.control.tables import PARAMETER_TABLES
-from oceanload.control.tables.runs import job_control, job_state
+from oceanload.control.tables.runs import job_control
 from oceanload.model.flow import Flow, Step
 from oceanload.model.runs import Phase, RunRequest
 from oceanload.operate.flows import dispatch, liveness, local, new_run
@@ -50,7 +50,7 @@ def test_the_overview_puts_problems_first_and_can_be_searched_and_paged(world, v
     world.load("orders"), world.run("z_broken")
     with world.services.control.writing() as connection:
         long_ago = dict.fromkeys(("started_at", "finished_at"), now() - timedelta(days=20))
-        connection.execute(job_control.update().where(job_control.c.run_id == late.run_id), long_ago)
+        connection.update(job_control, long_ago, "run_id = :run", run=late.run_id)
     first = visitor.get("/")
     assert listed(first)[:3] == ["z_broken", "x_late", "a00"] and len(listed(first)) == 50
     assert "did you mean orders?" in first.text and "Overdue 20 days ago" in first.text
@@ -126,7 +126,7 @@ def test_a_run_that_went_silent_is_shown_as_stalled_and_taken_over(world, visito
     world.job("orders")
     run = open_run(world.services, world.services.catalog(), "orders", RunRequest(kind="resync"))
     with world.services.control.writing() as connection:
-        connection.execute(job_state.update().values(lease_expires_at=now() - timedelta(hours=1)))
+        connection.execute("UPDATE job_state SET lease_expires_at = :past", past=now() - timedelta(hours=1))
     overview = visitor.get("/", show="needs_a_look")
     assert "Stalled" in overview.text
     for page in (overview.follow("orders"), visitor.get(f"/runs/{run.run_id}")):
@@ -233,7 +233,7 @@ def test_a_stalled_job_gives_that_as_its_cause_and_not_an_older_failure(world, v
     world.run("broken")
     open_run(world.services, world.services.catalog(), "broken", RunRequest(kind="backfill"))
     with world.services.control.writing() as connection:
-        connection.execute(job_state.update().values(lease_expires_at=now() - timedelta(hours=1)))
+        connection.execute("UPDATE job_state SET lease_expires_at = :past", past=now() - timedelta(hours=1))
     overview = visitor.get("/")
     assert "never finished" in overview.text and "not in the source" not in overview.text
 

@@ -12,9 +12,9 @@ from oceanload.control.warehouse_jobs import add_bytes_billed
 from oceanload.operate.flows import liveness, local, new_run
 from oceanload.operate.flows.start import Start
 from oceanload.runtime.errors import ParameterError
-from support.alerts import backdate
 from support.commands import command as command
 from support.console import Visitor
+from support.control import backdate
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def test_only_the_uploaders_own_changes_are_applied(world, visitor):
         world.job("orders", masks="iban:drop", owner="bo")
         world.job("new", source_table="orders")
     with world.services.control.writing() as connection:
-        connection.exec_driver_sql("DELETE FROM job_parameters WHERE job_name IN ('gone', 'wanted')")
+        connection.execute("DELETE FROM job_parameters WHERE job_name IN ('gone', 'wanted')")
     before = jobs(world)
     shown = upload(visitor, content, "mine.xlsx")
     clashes = shown.text[shown.text.index("Someone else changed") : shown.text.index("Your changes")]

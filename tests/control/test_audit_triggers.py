@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from oceanload.control import audit, audit_triggers
 from oceanload.control.database import Database, now
 from oceanload.control.parameters import read_catalog, replace_row, write_rows
-from oceanload.control.tables.parameters import parameter_audit
 from oceanload.runtime.errors import Refused
+from support.databases import with_driver
 
 ADD = "INSERT INTO job_parameters (job_name, source_table, owner) VALUES ('EKKO', 'ekko', 'ana')"
 
@@ -20,13 +20,14 @@ def database(request, tmp_path):
     url = f"sqlite:///{tmp_path}/control.db" if request.param == "sqlite" else request.getfixturevalue(request.param)
     database = Database(url)
     database.migrate()
+    database.url = with_driver(url)
     yield database
     database.close()
 
 
 def in_sql(database, *statements, user=None):
     """On a connection of its own, as a SQL client has."""
-    url = database.engine.url
+    url = sa.make_url(database.url)
     engine = sa.create_engine(url.set(username=user) if user else url, poolclass=sa.NullPool)
     with engine.begin() as connection:
         for statement in statements:
@@ -67,7 +68,7 @@ def test_each_kind_of_edit_is_recorded_and_can_be_undone(database):
 
 
 def test_undo_keeps_later_edits(database):
-    with database.writing() as connection:
+    with database.administering() as connection:
         audit_triggers.install(connection)
     in_sql(database, ADD, "UPDATE job_parameters SET owner = 'bo'", "UPDATE job_parameters SET lookback = '3d'")
     _, owner, added = latest(database, 3)
@@ -89,12 +90,12 @@ def test_the_person_is_named_and_a_password_is_never_kept(database):
     assert (added.person, changed.person) == ("ana@example.com", "command line")
     assert changed.cells == {"url": ("***", "*** (changed)")}
     with database.reading() as connection:
-        assert "-word" not in str(connection.execute(parameter_audit.select()).all())
+        assert "-word" not in str(connection.rows("SELECT * FROM parameter_audit"))
 
 
 def test_what_is_particular_to_each_database(database):
     in_sql(database, ADD)
-    kind, role = database.engine.dialect.name, f"analyst_{uuid.uuid4().hex[:8]}"
+    kind, role = database.backend.dialect, f"analyst_{uuid.uuid4().hex[:8]}"
     if kind == "sqlite":
         in_sql(database, ADD.replace("INSERT", "INSERT OR REPLACE").replace("ana", "bo"))
         assert latest(database)[0].cells == {"owner": ("ana", "bo")}

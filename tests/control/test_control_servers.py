@@ -11,11 +11,11 @@ import sqlalchemy as sa
 
 from oceanload.authoring.check.jobs import check_job
 from oceanload.console import create_app
-from oceanload.control import database, parts
+from oceanload.control import parts, server
 from oceanload.control.database import Database
 from oceanload.control.grants import analyst_grants, create_login
 from oceanload.control.parameters import read_rows, write_rows
-from oceanload.control.tables import PARAMETER_TABLES, metadata
+from oceanload.control.tables import PARAMETER_TABLES, TABLES
 from oceanload.model.runs import RunRequest
 from oceanload.runtime.errors import AlreadyRunning, OceanloadError, ParameterError, Unavailable
 from oceanload.services import Services
@@ -102,7 +102,7 @@ def test_racing_readers_get_no_more_slots_than_there_are(served, delta_table):
 def test_a_process_frozen_inside_a_transaction_does_not_block_others_for_ever(served, delta_table, url, monkeypatch):
     delta_table(served)
     with monkeypatch.context() as impatient, closing(Services(served.services.settings)) as frozen:
-        impatient.setattr(database, "STALL_SECONDS", 1)
+        impatient.setattr(server, "STALL_SECONDS", 1)
         with pytest.raises(Unavailable), frozen.control.exclusive():
             impatient.undo()
             assert served.load().rows_inserted == 1
@@ -150,7 +150,7 @@ def test_an_analyst_edits_jobs_and_schedules_and_nothing_else(served, delta_tabl
     role, person = (f"{what}_{uuid.uuid4().hex[:8]}" for what in ("analyst", "person"))
     printed = served.cli("grants", role, "--apply")
     assert printed.returncode == 0, printed.stderr
-    with served.services.control.reading() as connection:
+    with databases.connected(url) as connection:
         databases.execute(url, *analyst_grants(connection, role))
     if url.startswith("postgresql"):
         databases.execute(url, f"CREATE ROLE {person} LOGIN IN ROLE {role}")
@@ -163,7 +163,7 @@ def test_an_analyst_edits_jobs_and_schedules_and_nothing_else(served, delta_tabl
     def may(statement):
         try:
             with databases.connected(own_url) as connection:
-                connection.execute(sa.text(statement) if isinstance(statement, str) else statement)
+                connection.execute(sa.text(statement))
         except sa.exc.DBAPIError as error:
             assert "denied" in str(error) or "must be owner" in str(error)
             return False
@@ -178,12 +178,12 @@ def test_an_analyst_edits_jobs_and_schedules_and_nothing_else(served, delta_tabl
 
     editable = {name for name, spec in PARAMETER_TABLES.items() if spec.analysts_may_edit}
     assert not editable & {"connections", "flow_steps", "flows", "event_actions"}
-    for name, table in metadata.tables.items():
-        last = table.columns.values()[-1]
+    for name, table in TABLES.items():
+        last = table.key[-1]
         changes = (
-            table.delete(),
-            table.update().values({last: last}),
-            table.insert().from_select([last], sa.select(last)),
+            f"DELETE FROM {name}",
+            f"UPDATE {name} SET {last} = {last}",
+            f"INSERT INTO {name} ({last}) SELECT {last} FROM {name}",
         )
         if name not in editable:
             assert not any(map(may, changes)), name
@@ -214,7 +214,7 @@ def test_init_creates_logins_that_cannot_add_a_sql_step(served, delta_table, url
     served.configure(**{f"{login}_control_url": own for login, own in urls.items()})
     done = served.cli("init")
     assert (done.returncode, password in done.stdout) == (0, False), done.stderr
-    with served.services.control.writing() as connection:
+    with served.services.control.administering() as connection:
         create_login(connection, "OCEANLOAD_SYNC_CONTROL_URL", urls["sync"])
         for wrong, cause in {url: "password of 16", urls["sync"].replace(f"sync_{tag}", "A-b"): "be the role"}.items():
             with pytest.raises(ParameterError, match=cause):
@@ -229,7 +229,7 @@ def test_init_creates_logins_that_cannot_add_a_sql_step(served, delta_table, url
         return True
 
     for table in ("flow_steps", "flow_tasks", "flow_runs", "job_control", "connections", "event_actions"):
-        last = metadata.tables[table].columns.keys()[-1]
+        last = list(TABLES[table].columns)[-1]
         changes = f"UPDATE {table} SET {last} = NULL", f"INSERT INTO {table} ({last}) VALUES (NULL)"
         assert not any(may(login, change) for login in urls for change in changes), table
     assert [may(login, "DELETE FROM schedules WHERE name = 'none'") for login in urls] == [True, False, False]
@@ -252,7 +252,7 @@ def test_the_first_connection_waits_for_the_network(pg_url, monkeypatch):
     outages = [2]
     with closing(Database(pg_url)) as control:
 
-        @sa.event.listens_for(control.engine, "do_connect")
+        @sa.event.listens_for(control.backend.engine, "do_connect")
         def unreachable(dialect, record, arguments, options):
             if outages[0]:
                 outages[0] -= 1
@@ -260,7 +260,7 @@ def test_the_first_connection_waits_for_the_network(pg_url, monkeypatch):
             return dialect.connect(*arguments, **options)
 
         assert (control.version(), outages) == (None, [0])
-        control.engine.dispose()
+        control.backend.engine.dispose()
         outages[0] = 1
         with pytest.raises(Unavailable):
             control.version()
@@ -298,7 +298,7 @@ def test_no_login_but_the_loaders_can_read_a_password(served, url, pg_url):
     served.job("secretless")
     for setting, own in urls.items():
         for as_released in (True, False):
-            with served.services.control.writing() as connection:
+            with served.services.control.administering() as connection:
                 user = create_login(connection, setting, own)
                 if as_released:
                     connection.exec_driver_sql(f"GRANT SELECT ON connections TO {user}")
@@ -307,7 +307,7 @@ def test_no_login_but_the_loaders_can_read_a_password(served, url, pg_url):
     for own in urls.values():
         with pytest.raises(sa.exc.DBAPIError, match="denied"):
             databases.execute(own, "SELECT url FROM connections")
-        for table in {*metadata.tables, "connections_without_secrets"} - {"connections"}:
+        for table in {*TABLES, "connections_without_secrets"} - {"connections"}:
             assert "hunter2" not in str(databases.execute(own, f"SELECT * FROM {table}")), table
         served.configure(control_url=own)
         catalog = served.services.catalog()

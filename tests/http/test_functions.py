@@ -6,8 +6,9 @@ from datetime import datetime
 
 import pytest
 
-from oceanload.control.tables import metadata
+from oceanload.control.tables import TABLES
 from oceanload.model.runs import TASKS
+from support.control import stored
 from support.functions import function_servers
 from support.processes import HOST, free_port
 from support.tools import program
@@ -117,8 +118,6 @@ def test_errors_are_json_with_a_status_that_says_what_to_do_and_no_secret(w):
 
     failed = sorted(line["job"] for line in lines if line["event"] == "run_failed" and line["severity"] == "ERROR")
     assert failed == sorted([*urls, "typo", "emptied"])
-    with w.services.control.reading() as connection:
-        records = [connection.execute(t.select()).all() for t in metadata.tables.values() if t.name != "connections"]
-        records = [tuple(row) for rows in records for row in rows]
+    records = [stored(w, name) for name in TABLES if name != "connections"]
     for secret in ("s3cr3t", "horse", "battery"):
         assert secret not in repr([lines, functions.replies, records])

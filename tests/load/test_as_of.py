@@ -5,9 +5,7 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import pytest
-import sqlalchemy as sa
 
-from oceanload.control.tables.runs import job_control
 from oceanload.operate import as_of
 from oceanload.runtime.errors import OceanloadError
 from support import manual
@@ -178,7 +176,7 @@ def test_the_feed_names_a_run_whose_record_has_expired_and_the_load_log_is_not_n
     world.load()
     world.execute("DROP TABLE STG.load_log")
     with world.services.control.writing() as connection:
-        connection.execute(sa.delete(job_control).filter_by(run_id=run.run_id))
+        connection.execute("DELETE FROM job_control WHERE run_id = :run", run=run.run_id)
     (origin,) = as_of.query(world.services, "SELECT * FROM ODS.t", moment).origins
     assert (origin.run_id, origin.run, stood(world, moment)) == (run.run_id, None, rows)
 

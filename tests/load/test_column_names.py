@@ -228,7 +228,7 @@ def test_a_column_that_an_earlier_release_gave_a_suffix_gets_its_own_name(pg_wor
     for field in accepted["fields"]:
         field |= {"v": {"name": "v_4c9448"}, "v_old": {"name": "v", "ignored_name": "v"}}.get(field["name"], {})
     with w.services.control.writing() as connection:
-        connection.execute(job_state.update().values(accepted_schema=json.dumps(accepted), ods_record=None))
+        connection.update(job_state, {"accepted_schema": json.dumps(accepted), "ods_record": None}, "TRUE")
     assert w.load().rows_updated == 0
     assert w.columns() == ["id", "at", "v_old", "w", "v"]
     assert_equal_by_name(w)

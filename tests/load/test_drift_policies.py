@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from oceanload.control.tables.runs import schema_drift
+from support.control import stored
 from support.marks import bigquery_in_soak
 
 TABLE = """CREATE TABLE t (id int PRIMARY KEY, at timestamp, v numeric(5, 2));
@@ -38,8 +38,7 @@ def held(world):
 
 
 def recorded(world):
-    with world.services.control.reading() as connection:
-        return [(row.kind, row.policy) for row in connection.execute(schema_drift.select().order_by("id"))]
+    return [(row.kind, row.policy) for row in stored(world, "schema_drift", "TRUE ORDER BY id")]
 
 
 @pytest.fixture(params=DDL)

@@ -15,7 +15,7 @@ import pytest
 from oceanload.console import create_app
 from oceanload.control import positions
 from oceanload.control.database import Database
-from oceanload.control.tables import metadata
+from oceanload.control.tables import TABLES
 from oceanload.model import ranges
 from oceanload.model.runs import Phase, RunRequest
 from oceanload.operate import as_of
@@ -26,6 +26,7 @@ from oceanload.steps.run_job import continue_run
 from oceanload.verification.run import verify_job
 from support import manual
 from support.commands import command
+from support.control import stored
 from support.faults import before_effect, fall_silent
 from support.files import Drop
 from support.marks import bigquery_in_soak
@@ -374,10 +375,7 @@ def test_a_control_database_on_a_server_forgets_a_group_that_is_published_togeth
     assert world.cli("run", "both").returncode == 0
 
     def recorded():
-        with world.services.control.reading() as connection:
-            return [
-                name for name, table in metadata.tables.items() if NAME in str(connection.execute(table.select()).all())
-            ]
+        return [name for name in TABLES if NAME in str(stored(world, name))]
 
     assert recorded()
     receipt = erase(world.services, ["both"], [f"name={NAME} Old"], agreed=True)

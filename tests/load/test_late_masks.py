@@ -188,7 +188,7 @@ def test_dismissed_rejects_stay_dismissed_and_open_ones_stay_open(world, how):
 def in_sql_client(world, *statements):
     with world.services.control.writing() as connection:
         for statement in statements:
-            connection.exec_driver_sql(statement)
+            connection.execute(statement)
 
 
 LIFT, DELETE = "UPDATE job_parameters SET masks = NULL", "DELETE FROM job_parameters"

@@ -9,7 +9,6 @@ from threading import Thread
 import pytest
 
 from oceanload.control.database import now
-from oceanload.control.tables.runs import job_state
 from oceanload.model.runs import RunRequest
 from oceanload.operate.flows import liveness, new_run, run_controls
 from oceanload.operate.flows.start import Start
@@ -107,7 +106,7 @@ def test_any_kind_of_run_shows_while_it_runs_and_when_it_fails(loaded, kind):
 def test_a_dead_resync_is_stalled_and_is_remembered_after_a_load_takes_over(loaded):
     start(loaded, kind="resync")
     with loaded.services.control.writing() as connection:
-        connection.execute(job_state.update().values(lease_expires_at=now() - timedelta(seconds=1)))
+        connection.execute("UPDATE job_state SET lease_expires_at = :past", past=now() - timedelta(seconds=1))
     (job,) = status_report(loaded.services)["jobs"]
     assert (job["verdict"], job["status"]) == ("stalled", "stalled") and "The resync of" in job["reasons"][0]
     loaded.load()

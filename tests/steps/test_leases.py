@@ -7,8 +7,6 @@ from datetime import datetime
 import pytest
 
 from oceanload.control.database import now
-from oceanload.control.tables.parameters import job_parameters
-from oceanload.control.tables.runs import job_state
 from oceanload.extract import connect
 from oceanload.load import publish as publishing
 from oceanload.model.runs import RunRequest
@@ -16,6 +14,7 @@ from oceanload.runtime.errors import AlreadyRunning, OceanloadError, Refused
 from oceanload.steps import calls
 from oceanload.steps.opening import open_run
 from oceanload.steps.run_job import continue_run
+from support.control import stored
 from support.faults import fall_silent
 from support.processes import eventually
 from support.steps import Stepped
@@ -107,7 +106,7 @@ def test_a_job_that_is_renamed_does_not_overlap_its_former_self(w):
     late = Stepped(w)
     late.extract()
     with w.services.control.writing() as connection:
-        connection.execute(job_parameters.update().values(job_name="renamed", ods_table="ODS.t"))
+        connection.execute("UPDATE job_parameters SET job_name = 'renamed', ods_table = 'ODS.t'")
     with pytest.raises(AlreadyRunning):
         w.run("renamed")
     fall_silent(w)
@@ -138,8 +137,7 @@ def test_a_late_failure_does_not_free_the_job_of_the_run_that_took_over(w):
     fall_silent(w)
     newer = Stepped(w)
     calls.fail(w.services, late, OceanloadError("too late."))
-    with w.services.control.reading() as connection:
-        assert connection.execute(job_state.select()).one().lease_run_id == newer.run_id
+    assert [state.lease_run_id for state in stored(w, "job_state")] == [newer.run_id]
 
 
 def test_rows_that_vanish_from_stg_do_not_move_the_watermark(any_world, delta_table, monkeypatch):

@@ -10,8 +10,8 @@ from contextlib import ExitStack
 import pytest
 import requests
 
-from oceanload.control.tables.runs import job_control
 from oceanload.model.runs import TASKS
+from support.control import stored
 from support.faults import fall_silent
 from support.functions import function_server
 from support.processes import PATIENCE_SECONDS, free_port
@@ -128,8 +128,7 @@ def weather(world, seed, kinds, rounds):
     for job in kinds:
         world.load(job)
         traffic.assert_caught_up(job, f"with seed {seed}")
-    with world.services.control.reading() as connection:
-        runs = connection.execute(job_control.select()).all()
+    runs = stored(world, "job_control")
     assert [run.error for run in runs if run.error and not is_weather(run.error)] == []
     assert all(run.finished_at for run in runs)
     assert outcomes[200] == 3 * rounds * len(kinds)

@@ -6,16 +6,15 @@ import random
 from datetime import timedelta
 
 import pytest
-import sqlalchemy as sa
 
 from oceanload.control import retention
-from oceanload.control.tables import metadata
 from oceanload.model.undo import KEPT
 from oceanload.operate.retention import clear_old
 from oceanload.steps.undo import preview
 from oceanload.verification.run import verify_job
 from oceanload.warehouse.base import Script
 from support.analyzed import analyzed, cloud_world, forms_analyzed
+from support.control import stored
 from support.faults import before_effect, fall_silent
 from support.ledger_table import OLD, Ledger
 
@@ -36,9 +35,7 @@ def table_state(world, name):
 
 def state(world):
     found = {name: table_state(world, name) for name in TABLES}
-    with world.services.control.reading() as connection:
-        for name in ("job_positions", "file_ledger"):
-            found[name] = sorted(map(repr, connection.execute(sa.select(metadata.tables[name]))))
+    found |= {name: sorted(map(repr, stored(world, name))) for name in ("job_positions", "file_ledger")}
     cells = world.services.runs.state("t")
     return found | {name: cells.get(name) or None for name in STATE}
 

@@ -9,11 +9,11 @@ from datetime import datetime
 
 import pytest
 
-from oceanload.control.tables.runs import warehouse_jobs
 from oceanload.load import jobs
 from oceanload.runtime.errors import OceanloadError, Refused, Unavailable
 from oceanload.steps import calls
 from oceanload.warehouse import duckdb_file
+from support.control import stored
 from support.faults import fall_silent
 from support.marks import bigquery_in_soak
 from support.processes import eventually
@@ -167,8 +167,7 @@ def test_a_job_is_on_record_before_it_is_submitted_and_can_then_be_forestalled(a
 
     def stall_before_the_merge(job_id, work, deadline=None):
         if job_id == f"oceanload_{late.run_id}_ods_1":
-            with w.services.control.reading() as connection:
-                recorded = connection.execute(warehouse_jobs.select().filter_by(state="submitted")).one()
+            (recorded,) = stored(w, "warehouse_jobs", "state = 'submitted'")
             assert (recorded.run_id, recorded.name) == (late.run_id, "ods")
             fall_silent(w)
             w.source("UPDATE t SET v = 'third', at = '2024-03-01 00:00:00'")

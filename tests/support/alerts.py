@@ -3,9 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
-from oceanload.control.tables import metadata
 from oceanload.operate.events.watch import watch_once
 from support.processes import PATIENCE_SECONDS
 from support.web import Request, Response, web_server
@@ -48,16 +46,3 @@ def rule(world, events, action="webhook", name="r", target="hook", **cells) -> N
 
 def watch(world) -> dict[str, int]:
     return watch_once(world.services, world.services.catalog(), PATIENCE_SECONDS)
-
-
-def stored(world, table: str) -> list:
-    with world.services.control.reading() as connection:
-        return connection.execute(metadata.tables[table].select()).all()
-
-
-def backdate(world, name: str, columns: str, by: timedelta, **which) -> None:
-    table = metadata.tables[name]
-    with world.services.control.writing() as connection:
-        for row in connection.execute(table.select().filter_by(**which)).mappings().all():
-            earlier = {column: row[column] and row[column] - by for column in columns.split()}
-            connection.execute(table.update().where(*(key == row[key] for key in table.primary_key)).values(earlier))

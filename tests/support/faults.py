@@ -10,7 +10,6 @@ from functools import partial
 from unittest.mock import patch
 
 from oceanload.control.database import Database, now
-from oceanload.control.tables.runs import job_state, run_parts
 from oceanload.load.jobs import Jobs
 from oceanload.model.runs import RunRequest
 from oceanload.operate.flows import local
@@ -83,8 +82,8 @@ def fall_silent(world):
     """As if every open run had sent no heartbeat for longer than its lease."""
     past = now() - timedelta(seconds=1)
     with world.services.control.writing() as connection:
-        connection.execute(job_state.update().values(lease_expires_at=past))
-        connection.execute(run_parts.update().where(run_parts.c.reading_until > past).values(reading_until=past))
+        connection.execute("UPDATE job_state SET lease_expires_at = :past", past=past)
+        connection.execute("UPDATE run_parts SET reading_until = :past WHERE reading_until > :past", past=past)
 
 
 def killed_before_effect(world, job, number, request_id=None):

@@ -3,11 +3,10 @@
 from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
 
 from oceanload.authoring.check.jobs import check_job
 from oceanload.control import commit_points
-from oceanload.control.tables.runs import warehouse_jobs
+from support.control import stored
 from support.files import Drop
 from support.marks import bigquery_in_soak
 
@@ -25,9 +24,7 @@ def sizes(world, run):
 
 
 def job_names(world, run):
-    with world.services.control.reading() as connection:
-        query = sa.select(warehouse_jobs.c.name).where(warehouse_jobs.c.run_id == run.run_id)
-        return set(connection.execute(query).scalars())
+    return {job.name for job in stored(world, "warehouse_jobs") if job.run_id == run.run_id}
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ from oceanload.model.tables import Table
 from oceanload.services import Services
 
 if TYPE_CHECKING:
-    from sqlalchemy import Connection
+    from oceanload.control.connection import Connection
 
 
 @dataclass

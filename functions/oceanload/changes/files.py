@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import cast
 
-from sqlalchemy import Connection
-
 from oceanload.changes import ledger_copy
 from oceanload.changes.base import Finder
 from oceanload.changes.planning import Planning
 from oceanload.changes.reading import Reading
 from oceanload.control import ledger
+from oceanload.control.connection import Connection
 from oceanload.control.database import now
 from oceanload.extract import reads
 from oceanload.extract.reads import Stream

@@ -14,7 +14,7 @@ def command(
     apply: Annotated[bool, typer.Option("--apply", help="Run the statements as well as printing them.")] = False,
 ) -> None:
     """Print the SQL that lets a role edit jobs and schedules, but not connections, flows or run state."""
-    with Services().control.writing() as connection:
+    with Services().control.administering() as connection:
         statements = analyst_grants(connection, role)
         for statement in statements if apply else ():
             connection.exec_driver_sql(statement)

@@ -17,7 +17,7 @@ def command() -> None:
     say(f"Control database: {redact(services.settings.control_url)}")
     for setting in LOGINS:
         if reference := os.environ.get(setting, "").strip():
-            with services.control.writing() as connection:
+            with services.control.administering() as connection:
                 user = create_login(connection, setting, reference)
             say(f"Login: {user}")
     watermarks.ensure_table(services.warehouse)

@@ -6,10 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any
 
-import sqlalchemy as sa
-
+from oceanload.control.connection import Connection, Record, like_literal, page
 from oceanload.control.database import Database
 from oceanload.control.tables import PARAMETER_TABLES
 from oceanload.control.tables.parameters import parameter_audit
@@ -18,6 +16,7 @@ from oceanload.runtime.frozen import frozen
 
 _person: ContextVar[str] = ContextVar("person", default="command line")
 _FROM_A_WORKBOOK = re.compile(r"(.*) \(workbook ([0-9a-f]+)\)", re.S)
+_OF_ROW = "table_name = :table AND TRIM(row_name) = :name"
 
 
 @frozen
@@ -62,42 +61,36 @@ def acting_as(person: str, workbook: str | None = None) -> Iterator[None]:
 
 
 @contextmanager
-def naming_author(connection: sa.Connection) -> Iterator[None]:
+def naming_author(connection: Connection) -> Iterator[None]:
     """Tells the audit triggers who is writing.
 
     SQLite's triggers cannot be told, so there the new audit rows are updated afterwards, which is safe because SQLite
     has one writer at a time.
     """
-    person = {"person": _person.get()}
-    if connection.dialect.name == "sqlite":
-        last = connection.scalar(sa.select(sa.func.max(parameter_audit.c.id))) or 0
+    person = _person.get()
+    if connection.dialect == "sqlite":
+        last = connection.value("SELECT MAX(id) FROM parameter_audit") or 0
         yield
-        connection.execute(parameter_audit.update().where(parameter_audit.c.id > last), person)
-    elif connection.dialect.name == "postgresql":
-        connection.execute(sa.text("SELECT set_config('oceanload.person', :person, true)"), person)
+        connection.update(parameter_audit, {"person": person}, "id > :last", last=last)
+    elif connection.dialect == "postgresql":
+        connection.execute("SELECT set_config('oceanload.person', :person, true)", person=person)
         yield
     else:
-        connection.execute(sa.text("SET @oceanload_person = :person"), person)
+        connection.execute("SET @oceanload_person = :person", person=person)
         yield
 
 
 def entries(database: Database, search: str, limit: int, offset: int = 0) -> list[AuditEntry]:
     """Returns audit entries, newest first. `search` matches part of the name of a table, a row or a person."""
-    query = parameter_audit.select().where(parameter_audit.c.table_name.in_(PARAMETER_TABLES))
-    if search:
-        named = parameter_audit.c["table_name", "row_name", "person", "account"]
-        query = query.where(sa.or_(*(column.icontains(search, autoescape=True) for column in named)))
-    with database.reading() as connection:
-        found = connection.execute(query.order_by(parameter_audit.c.id.desc()).limit(limit).offset(offset))
-        return [_entry(row) for row in found]
+    named = ("table_name", "row_name", "person", "account")
+    found = " OR ".join(f"LOWER({column}) LIKE LOWER(:part) ESCAPE '!'" for column in named) if search else "TRUE"
+    return _entries(database, f"({found}) ORDER BY id DESC{page(limit, offset)}", part=f"%{like_literal(search)}%")
 
 
 def entry(database: Database, number: int) -> AuditEntry:
-    with database.reading() as connection:
-        row = connection.execute(parameter_audit.select().where(parameter_audit.c.id == number)).first()
-    if row is None or row.table_name not in PARAMETER_TABLES:
-        raise NotFound(f"there is no change {number} in the audit.")
-    return _entry(row)
+    for found in _entries(database, "id = :number", number=number):
+        return found
+    raise NotFound(f"there is no change {number} in the audit.")
 
 
 def newest(database: Database) -> AuditEntry | None:
@@ -106,47 +99,41 @@ def newest(database: Database) -> AuditEntry | None:
 
 def entries_after(database: Database, number: int, until: datetime | None = None) -> list[AuditEntry]:
     """Returns the audit entries whose id is above `number`, oldest first."""
-    later = [parameter_audit.c.id > number, parameter_audit.c.table_name.in_(PARAMETER_TABLES)]
-    later += [parameter_audit.c.changed_at <= until] if until else []
-    with database.reading() as connection:
-        return list(
-            map(_entry, connection.execute(parameter_audit.select().where(*later).order_by(parameter_audit.c.id)))
-        )
+    later = "id > :number AND changed_at <= :until" if until else "id > :number"
+    return _entries(database, f"{later} ORDER BY id", number=number, until=until)
 
 
 def last_change(database: Database, table: str, key: Sequence[str], column: str | None = None) -> AuditEntry | None:
     """The newest change to a row, or to one of its cells."""
-    own = parameter_audit.c.table_name == table, sa.func.trim(parameter_audit.c.row_name) == key[0]
-    with database.reading() as connection:
-        found = connection.execute(
-            parameter_audit.select().where(*own).order_by(parameter_audit.c.id.desc()).limit(500)
-        )
-        changes = [change for change in map(_entry, found) if [text.strip() for text in change.key] == list(key)]
+    found = _entries(database, f"{_OF_ROW} ORDER BY id DESC LIMIT 500", table=table, name=key[0])
+    changes = [change for change in found if [text.strip() for text in change.key] == list(key)]
     return next((change for change in changes if column is None or column in change.cells), None)
 
 
 def job_edits(database: Database, job: str) -> list[AuditEntry]:
     """The changes to a job's row since it was added, newest first, also under its former names."""
-    audit = parameter_audit.c
     edits: list[AuditEntry] = []
-    with database.reading() as connection:
-        while True:
-            own = [audit.table_name == "job_parameters", sa.func.trim(audit.row_name) == job]
-            own += [audit.id < edits[-1].id] if edits else []
-            rows = connection.execute(parameter_audit.select().where(*own).order_by(audit.id.desc())).all()
-            for edit in map(_entry, rows):
-                edits.append(edit)
-                if not edit.before:
-                    return edits
-                if (former := edit.before["job_name"].strip()) != job:
-                    job = former
-                    break
-            else:
+    while True:
+        earlier = f"{_OF_ROW} AND id < {edits[-1].id}" if edits else _OF_ROW
+        for edit in _entries(database, f"{earlier} ORDER BY id DESC", table="job_parameters", name=job):
+            edits.append(edit)
+            if not edit.before:
                 return edits
+            if (former := edit.before["job_name"].strip()) != job:
+                job = former
+                break
+        else:
+            return edits
 
 
-def _entry(row: sa.Row[Any]) -> AuditEntry:
-    before, after = (text and json.loads(text) for text in (row.old_row, row.new_row))
-    signed_as = _FROM_A_WORKBOOK.fullmatch(row.person or "")
-    person, workbook = signed_as.groups() if signed_as else (row.person, None)
-    return AuditEntry(row.id, row.changed_at, row.account, person, row.table_name, before, after, workbook)
+def _entries(database: Database, where: str, **parameters: object) -> list[AuditEntry]:
+    query = f"{parameter_audit.select} WHERE table_name IN :known AND {where}"
+    with database.reading() as connection:
+        return list(map(_entry, connection.rows(query, known=PARAMETER_TABLES, **parameters)))
+
+
+def _entry(row: Record) -> AuditEntry:
+    before, after = (text and json.loads(text) for text in (row["old_row"], row["new_row"]))
+    signed_as = _FROM_A_WORKBOOK.fullmatch(row["person"] or "")
+    person, workbook = signed_as.groups() if signed_as else (row["person"], None)
+    return AuditEntry(row["id"], row["changed_at"], row["account"], person, row["table_name"], before, after, workbook)

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-import sqlalchemy as sa
-
+from oceanload.control.connection import Connection
 from oceanload.control.database import Database
+from oceanload.control.tables import Table
 from oceanload.control.tables.transactions import commit_points, commit_totals
 
 
@@ -32,18 +32,18 @@ class Trace(NamedTuple):
     points: list[Point]
 
 
-def write(connection: sa.Connection, run_id: str, trace: Trace) -> None:
+def write(connection: Connection, run_id: str, trace: Trace) -> None:
     """Stores a trace in place of any earlier one for the same run and step, so the call can be repeated."""
+    own = {"run_id": run_id, "step": trace.step}
     for table, records in ((commit_totals, trace.totals), (commit_points, trace.points)):
-        connection.execute(table.delete().where(table.c.run_id == run_id, table.c.step == trace.step))
-        if records:
-            connection.execute(table.insert(), [{"run_id": run_id, "step": trace.step, **r._asdict()} for r in records])
+        connection.execute(f"DELETE FROM {table.name} WHERE run_id = :run_id AND step = :step", **own)
+        connection.insert(table, *(own | record._asdict() for record in records))
 
 
 def read(database: Database, run_id: str) -> list[Trace]:
-    def rows(table: sa.Table, fields: tuple[str, ...]) -> list[tuple[Any, ...]]:
-        query = sa.select(table.c.step, *(table.c[name] for name in fields)).where(table.c.run_id == run_id)
-        return [tuple(row) for row in connection.execute(query.order_by(*table.primary_key))]
+    def rows(table: Table, fields: tuple[str, ...]) -> list[list[Any]]:
+        found = connection.rows(f"{table.select} WHERE run_id = :run ORDER BY {', '.join(table.key)}", run=run_id)
+        return [[row[name] for name in ("step", *fields)] for row in found]
 
     traces: dict[str, Trace] = {}
     with database.reading() as connection:

@@ -1,7 +1,6 @@
 """Hides the passwords in `connections.url` from every login but the loader's. Other logins read a view instead."""
 
-import sqlalchemy as sa
-
+from oceanload.control.connection import Connection
 from oceanload.control.tables.parameters import connections
 from oceanload.runtime.references import WITHHELD
 from oceanload.runtime.secrets import PLUGIN_SECRET_WORDS, SECRET_OPTIONS
@@ -14,12 +13,12 @@ _DENIED = ("42501", 1142, 1143)
 """PostgreSQL's SQLSTATE, and MySQL's codes for a table and a column."""
 
 
-def view_statement(connection: sa.Connection) -> str:
+def view_statement(dialect: str) -> str:
     """Returns the SQL that creates the view.
 
     The view shows a secret reference, and a URL whose secrets are all references. Any other URL is withheld.
     """
-    matches, everywhere = ("~", ", 'g'") if connection.dialect.name == "postgresql" else ("REGEXP", "")
+    matches, everywhere = ("~", ", 'g'") if dialect == "postgresql" else ("REGEXP", "")
     url = "LOWER(TRIM(url))"
     literal_part = f"REGEXP_REPLACE({url}, '[:=]{_REFERENCE}(:|%3a)[^@&]*', ''{everywhere})"
     is_plain = f"{url} {matches} '^[a-z0-9+.-]+://' AND NOT ({literal_part} {matches} '{_SECRET}')"
@@ -27,29 +26,30 @@ def view_statement(connection: sa.Connection) -> str:
         f"CASE WHEN COALESCE({url}, '') = '' OR {url} {matches} '^{_REFERENCE}:' OR ({is_plain}) THEN url "
         f"ELSE CONCAT('{WITHHELD}:', name) END AS url"
     )
-    columns = ", ".join(shown if name == "url" else name for name in connections.columns.keys())  # noqa: SIM118
+    columns = ", ".join(shown if name == "url" else name for name in connections.columns)
     return f"CREATE OR REPLACE VIEW {VIEW} AS SELECT {columns} FROM connections"
 
 
-def readable_connections(connection: sa.Connection) -> sa.TableClause:
-    """Returns the table `connections` if this login may read its URLs, and otherwise the view."""
-    if VIEW not in connection.info:
-        connection.info[VIEW] = connection.dialect.name != "sqlite" and _is_denied(connection)
-    return sa.table(VIEW, *(sa.column(c.name) for c in connections.columns)) if connection.info[VIEW] else connections
+def readable_connections(connection: Connection) -> str:
+    """Returns the name of the table `connections` if this login may read its URLs, and otherwise that of the view."""
+    if VIEW not in connection.memory:
+        connection.memory[VIEW] = connection.dialect != "sqlite" and _is_denied(connection)
+    return VIEW if connection.memory[VIEW] else connections.name
 
 
-def _is_denied(connection: sa.Connection) -> bool:
+def _is_denied(connection: Connection) -> bool:
+    connection.execute("SAVEPOINT trial")
     try:
-        with connection.begin_nested():
-            connection.execute(sa.select(connections.c.url).limit(0))
-    except sa.exc.DBAPIError as error:
+        connection.rows("SELECT url FROM connections LIMIT 0")
+    except connection.driver.Error as error:
         if error_code(error) not in _DENIED:
             raise
+        connection.execute("ROLLBACK TO SAVEPOINT trial")
         return True
     return False
 
 
-def error_code(error: sa.exc.DBAPIError) -> object:
-    """PostgreSQL's SQLSTATE, or MySQL's number."""
-    first = next(iter(getattr(error.orig, "args", ())), None)
-    return first if isinstance(first, int) else getattr(error.orig, "sqlstate", None)
+def error_code(error: BaseException | None) -> object:
+    """PostgreSQL's SQLSTATE, or MySQL's number, of a driver's error."""
+    first = next(iter(getattr(error, "args", ())), None)
+    return first if isinstance(first, int) else getattr(error, "sqlstate", None)

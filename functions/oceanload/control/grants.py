@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import sqlalchemy as sa
 
 from oceanload.control import connection_urls
-from oceanload.control.tables import PARAMETER_TABLES, metadata
+from oceanload.control.tables import PARAMETER_TABLES, TABLES
 from oceanload.runtime import references
 from oceanload.runtime.errors import ParameterError
 
@@ -18,8 +18,8 @@ _NO_SUCH_GRANT = (1141, 1147)
 
 def _read_rights() -> Rights:
     """The right to read every table, except the column `connections.url`, which may hold a password."""
-    visible = ", ".join(column.name for column in metadata.tables["connections"].columns if column.name != "url")
-    return dict.fromkeys(metadata.tables, "SELECT") | {"connections": f"SELECT ({visible})"}
+    visible = ", ".join(column for column in TABLES["connections"].columns if column != "url")
+    return dict.fromkeys(TABLES, "SELECT") | {"connections": f"SELECT ({visible})"}
 
 
 def _edit_rights() -> Rights:
@@ -71,13 +71,13 @@ def create_login(connection: sa.Connection, setting: str, reference: str) -> str
     else:
         creating = [f"{verb} {name} IDENTIFIED BY '{password}'" for verb in ("CREATE USER IF NOT EXISTS", "ALTER USER")]
     # Release 0.2.0 granted SELECT on every column of `connections`, so that grant is revoked.
-    preparing = [connection_urls.view_statement(connection), f"REVOKE SELECT ON connections FROM {name}"]
+    preparing = [connection_urls.view_statement(connection.dialect.name), f"REVOKE SELECT ON connections FROM {name}"]
     granting = _grants(connection, name, LOGINS[setting]() | {"alembic_version": "SELECT"})
     for statement in (*creating, *preparing, *granting):
         try:
             connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
         except sa.exc.DBAPIError as error:
-            if connection_urls.error_code(error) not in _NO_SUCH_GRANT:
+            if connection_urls.error_code(error.orig) not in _NO_SUCH_GRANT:
                 raise
     return user
 

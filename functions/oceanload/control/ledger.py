@@ -9,11 +9,9 @@ from dataclasses import asdict, fields
 from datetime import UTC, datetime
 from typing import Any
 
-import sqlalchemy as sa
-
+from oceanload.control.connection import Connection, Record
 from oceanload.control.database import Database
 from oceanload.control.tables.files import file_layouts, file_ledger, file_lines
-from oceanload.control.tables.runs import job_control
 from oceanload.model.deliveries import Deliveries, Entry, Label, digest
 from oceanload.model.file_labels import inherited_labels
 from oceanload.model.file_layout import FileContent, FileLayout, LineCounts, given_layout
@@ -24,103 +22,99 @@ from oceanload.model.runs import Run
 from oceanload.model.tables import FileVersion
 
 _LAYOUT_PROPERTIES = ("layout", "format", "delimiter", "header_row", "column_names", "sheet", "member")
-_ledger = file_ledger.c
+_OF_JOB = f"{file_ledger.select} WHERE job_name = :job"
+_ONE_VERSION = "job_name = :job_name AND digest = :digest"
+_DELETE = f"DELETE FROM file_ledger WHERE {_ONE_VERSION}"
 
 
 def entries(database: Database, job: str) -> dict[str, Entry]:
     """Returns the job's ledger entries by file name."""
-    query = sa.select(file_ledger).where(_ledger.job_name == job).order_by(_ledger.to_date)
-    last_load = sa.select(sa.func.max(_ledger.to_date)).where(_ledger.job_name == job).scalar_subquery()
     read_since = (
-        sa.select(file_lines.c.file, file_lines.c.content)
-        .join(job_control, job_control.c.run_id == file_lines.c.run_id)
-        .where(job_control.c.job_name == job, job_control.c.to_date > last_load, file_lines.c.content.is_not(None))
-        .order_by(job_control.c.to_date)
+        "SELECT file, content FROM file_lines JOIN job_control ON job_control.run_id = file_lines.run_id "
+        "WHERE job_name = :job AND to_date > (SELECT MAX(to_date) FROM file_ledger WHERE job_name = :job) "
+        "AND content IS NOT NULL ORDER BY to_date"
     )
     with database.reading() as connection:
-        unloaded = {name: from_json(FileContent, content) for name, content in connection.execute(read_since)}
-        return {row.file: _entry(row, unloaded.get(row.file)) for row in connection.execute(query)}
+        unloaded = {row["file"]: from_json(FileContent, row["content"]) for row in connection.rows(read_since, job=job)}
+        rows = connection.rows(f"{_OF_JOB} ORDER BY to_date", job=job)
+    return {row["file"]: _entry(row, unloaded.get(row["file"])) for row in rows}
 
 
-def _entry(row: sa.Row[Any], unloaded: FileContent | None = None) -> Entry:
+def _entry(row: Record, unloaded: FileContent | None = None) -> Entry:
     return Entry(
-        row.file,
-        row.digest,
-        row.to_date.replace(tzinfo=UTC),
-        row.arrived_at and row.arrived_at.replace(tzinfo=UTC),
-        row.checksum,
-        row.open_line,
-        row.content and from_json(FileContent, row.content),
-        row.last_seen,
-        row.modified_at and row.modified_at.replace(tzinfo=UTC),
-        bool(row.missing),
-        bool(row.superseded),
-        bool(row.overwritten),
+        row["file"],
+        row["digest"],
+        row["to_date"].replace(tzinfo=UTC),
+        row["arrived_at"] and row["arrived_at"].replace(tzinfo=UTC),
+        row["checksum"],
+        row["open_line"],
+        row["content"] and from_json(FileContent, row["content"]),
+        row["last_seen"],
+        row["modified_at"] and row["modified_at"].replace(tzinfo=UTC),
+        bool(row["missing"]),
+        bool(row["superseded"]),
+        bool(row["overwritten"]),
         unloaded,
-        from_json(tuple[Label, ...], row.former or "[]"),
+        from_json(tuple[Label, ...], row["former"] or "[]"),
     )
 
 
 def stored_rows(database: Database, job: str) -> list[dict[str, Any]]:
     """Returns the job's entries as they are stored, in the order in which they were loaded."""
-    query = sa.select(file_ledger).where(_ledger.job_name == job).order_by(_ledger.to_date, _ledger.digest)
     with database.reading() as connection:
-        return [{str(name): value for name, value in row.items()} for row in connection.execute(query).mappings()]
+        return connection.rows(f"{_OF_JOB} ORDER BY to_date, digest", job=job)
 
 
-def put_back(connection: sa.Connection, job: str, saved: Sequence[Mapping[str, Any]], only: bool = False) -> None:
+def put_back(connection: Connection, job: str, saved: Sequence[Mapping[str, Any]], only: bool = False) -> None:
     """Stores entries that were saved as JSON. With `only`, the job's other entries are deleted."""
     if only:
-        connection.execute(file_ledger.delete().where(_ledger.job_name == job))
-    if not saved:
-        return
-    moments = [column.name for column in file_ledger.c if isinstance(column.type, sa.DateTime)]
+        connection.execute("DELETE FROM file_ledger WHERE job_name = :job", job=job)
+    moments = [name for name, kind in file_ledger.columns.items() if kind == "time"]
     parsed = [
         {**row, "job_name": job, **{name: datetime.fromisoformat(row[name]) for name in moments if row.get(name)}}
         for row in saved
     ]
-    connection.execute(file_ledger.delete().where(*_one_version(job)), [{"version": row["digest"]} for row in saved])
-    connection.execute(file_ledger.insert(), parsed)
+    connection.execute_many(_DELETE, parsed)
+    connection.insert(file_ledger, *parsed)
 
 
 def remember(database: Database, job: str, found: Sequence[Entry]) -> None:
     """Stores facts about loaded versions. The facts hold whatever becomes of the run, so the write is not fenced."""
     rows = [
         {
-            "version": entry.digest,
-            "last_seen": entry.last_seen,
+            "job_name": job,
+            "digest": entry.digest,
+            "seen": entry.last_seen,
             "content": entry.content and to_json(entry.content),
-            "modified_at": _naive_utc(entry.modified_at),
+            "modified": _naive_utc(entry.modified_at),
         }
         for entry in found
     ]
     if rows:
+        facts = "last_seen = :seen, content = :content, modified_at = :modified"
         with database.writing() as connection:
-            connection.execute(file_ledger.update().where(*_one_version(job)), rows)
+            connection.execute_many(f"UPDATE file_ledger SET {facts} WHERE {_ONE_VERSION}", rows)
 
 
-def record(connection: sa.Connection, run: Run, files: Sequence[FileVersion], known: Deliveries, only: bool) -> None:
+def record(connection: Connection, run: Run, files: Sequence[FileVersion], known: Deliveries, only: bool) -> None:
     """Replaces the ledger entries under these files' names.
 
     With `only`, the entries of all other files are deleted, because ODS no longer holds their rows.
     """
     superseded = {file: to_json(content) for file, content in known.superseded}
     names = {file.name for file in (*files, *superseded)} | {rename.old for rename in known.renames}
-    stored = connection.execute(sa.select(file_ledger).where(_ledger.job_name == run.job_name)).all()
-    if flags := [
-        {"version": row.digest, "missing": known.missing[row.file]} for row in stored if row.file in known.missing
-    ]:
-        connection.execute(file_ledger.update().where(*_one_version(run.job_name)), flags)
-    if outdated := [_entry(row) for row in stored if only or row.file in names]:
-        versions = [{"version": entry.digest} for entry in outdated]
-        connection.execute(file_ledger.delete().where(*_one_version(run.job_name)), versions)
+    stored = connection.rows(_OF_JOB, job=run.job_name)
+    flagged = [row | {"missing": known.missing[row["file"]]} for row in stored if row["file"] in known.missing]
+    connection.execute_many(f"UPDATE file_ledger SET missing = :missing WHERE {_ONE_VERSION}", flagged)
+    outdated = [row for row in stored if only or row["file"] in names]
+    connection.execute_many(_DELETE, outdated)
     overwritten = set(known.overwritten)
-    read = sa.select(file_lines.c.digest, file_lines.c.content).where(file_lines.c.run_id == run.run_id)
-    contents = {row.digest: row.content for row in connection.execute(read)}
+    read = connection.rows("SELECT digest, content FROM file_lines WHERE run_id = :run", run=run.run_id)
+    contents = {row["digest"]: row["content"] for row in read}
     loaded = {
         file.name: from_json(FileContent, text) if (text := contents.get(digest(file))) else None for file in files
     }
-    former = inherited_labels(outdated, loaded, known, only) if run.job.incremental else {}
+    former = inherited_labels(list(map(_entry, outdated)), loaded, known, only) if run.job.incremental else {}
     rows = [
         {
             "job_name": run.job_name,
@@ -139,12 +133,7 @@ def record(connection: sa.Connection, run: Run, files: Sequence[FileVersion], kn
         }
         for file in (*files, *superseded)
     ]
-    if rows:
-        connection.execute(file_ledger.insert(), rows)
-
-
-def _one_version(job: str) -> tuple[sa.ColumnElement[bool], ...]:
-    return _ledger.job_name == job, _ledger.digest == sa.bindparam("version")
+    connection.insert(file_ledger, *rows)
 
 
 def _naive_utc(moment: datetime | None) -> datetime | None:
@@ -156,23 +145,21 @@ def recorded_layout(database: Database, job: Job) -> FileLayout | None:
 
     If there is none, or a cell that decides the layout has changed since, returns the layout in `custom_properties`.
     """
-    own = file_layouts.c.job_name == job.job_name, file_layouts.c.basis == _layout_basis(job)
+    query = "SELECT layout FROM file_layouts WHERE job_name = :job AND basis = :basis"
     with database.reading() as connection:
-        text = connection.scalar(sa.select(file_layouts.c.layout).where(*own))
+        text = connection.value(query, job=job.job_name, basis=_layout_basis(job))
     return from_json(FileLayout, text) if text else given_layout(job.custom_properties)
 
 
 def has_layout(database: Database, job: str) -> bool:
     """Whether any run of the job has recorded a layout, even one that is out of date."""
     with database.reading() as connection:
-        return connection.scalar(sa.select(file_layouts.c.basis).where(file_layouts.c.job_name == job)) is not None
+        return bool(connection.rows("SELECT 1 FROM file_layouts WHERE job_name = :job", job=job))
 
 
-def record_layout(connection: sa.Connection, job: Job, layout: FileLayout) -> None:
-    connection.execute(file_layouts.delete().where(file_layouts.c.job_name == job.job_name))
-    connection.execute(
-        file_layouts.insert(), {"job_name": job.job_name, "basis": _layout_basis(job), "layout": to_json(layout)}
-    )
+def record_layout(connection: Connection, job: Job, layout: FileLayout) -> None:
+    connection.execute("DELETE FROM file_layouts WHERE job_name = :job", job=job.job_name)
+    connection.insert(file_layouts, {"job_name": job.job_name, "basis": _layout_basis(job), "layout": to_json(layout)})
 
 
 def _layout_basis(job: Job) -> str:
@@ -183,7 +170,7 @@ def _layout_basis(job: Job) -> str:
 
 
 def record_lines(
-    connection: sa.Connection, run: Run, read: Mapping[FileVersion, tuple[LineCounts, FileContent | None]]
+    connection: Connection, run: Run, read: Mapping[FileVersion, tuple[LineCounts, FileContent | None]]
 ) -> None:
     """Stores the line counts of the files. A file that is read again after an interrupted call is counted once."""
     rows = [
@@ -191,14 +178,13 @@ def record_lines(
         | asdict(lines)
         for file, (lines, content) in read.items()
     ]
-    same = file_lines.c.run_id == run.run_id, file_lines.c.digest == sa.bindparam("version")
-    connection.execute(file_lines.delete().where(*same), [{"version": row["digest"]} for row in rows])
-    connection.execute(file_lines.insert(), rows)
+    connection.execute_many("DELETE FROM file_lines WHERE run_id = :run_id AND digest = :digest", rows)
+    connection.insert(file_lines, *rows)
 
 
 def line_counts(database: Database, run_id: str) -> dict[str, LineCounts]:
     """Returns a run's line counts by file name."""
-    counts = [file_lines.c[kind.name] for kind in fields(LineCounts)]
-    query = sa.select(file_lines.c.file, *counts).where(file_lines.c.run_id == run_id)
+    counts = ", ".join(f'"{kind.name}"' for kind in fields(LineCounts))
     with database.reading() as connection:
-        return {name: LineCounts(*numbers) for name, *numbers in sorted(map(tuple, connection.execute(query)))}
+        rows = connection.rows(f"SELECT file, {counts} FROM file_lines WHERE run_id = :run", run=run_id)
+    return {name: LineCounts(*numbers) for name, *numbers in sorted(tuple(row.values()) for row in rows)}

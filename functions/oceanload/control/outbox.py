@@ -3,16 +3,15 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
-import sqlalchemy as sa
-
+from oceanload.control.connection import Connection
 from oceanload.control.database import Database, now
 from oceanload.control.tables.events import event_outbox
-from oceanload.control.tables.flows import flow_tasks
 from oceanload.model.catalog import Catalog
 from oceanload.model.events import Event, Rule, matching_rules
+from oceanload.runtime.frozen import frozen
 
 RETRY_SECONDS = (1, 2, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
 _CLAIM = timedelta(minutes=5)
@@ -23,8 +22,22 @@ _MOST_DUE = 20_000
 
 It is high because entries that wait to share a message are due too, and must not crowd out the others.
 """
-_box = event_outbox.c
-Entry = sa.Row[Any]
+
+
+@frozen
+class Entry:
+    """A row of `event_outbox`."""
+
+    id: str
+    rule: str
+    event: str
+    job_name: str | None
+    run_id: str | None
+    details: dict[str, Any]
+    raised_at: datetime
+    attempts: int
+    due_at: datetime | None
+    error: str | None
 
 
 def entries(catalog: Catalog, rules: Sequence[Rule], events: Iterable[Event]) -> list[dict[str, Any]]:
@@ -46,56 +59,65 @@ def entries(catalog: Catalog, rules: Sequence[Rule], events: Iterable[Event]) ->
     ]
 
 
-def unknown(connection: sa.Connection, candidates: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [each for each in candidates if not connection.scalar(sa.select(_box.id).where(_box.id == each["id"]))]
+def unknown(connection: Connection, candidates: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    query = "SELECT 1 FROM event_outbox WHERE id = :id"
+    return [each for each in candidates if not connection.rows(query, id=each["id"])]
 
 
-def add(connection: sa.Connection, candidates: Sequence[dict[str, Any]]) -> None:
+def add(connection: Connection, candidates: Sequence[dict[str, Any]]) -> None:
     """Stores the entries that are not in the outbox yet. Call this within `Database.exclusive`."""
     for entry in unknown(connection, candidates):
-        connection.execute(event_outbox.insert(), entry | {"raised_at": now(), "due_at": now()})
+        connection.insert(event_outbox, entry | {"raised_at": now(), "due_at": now()})
 
 
 def due(database: Database, within: timedelta = timedelta()) -> Sequence[Entry]:
     """Returns the due entries, those with the fewest attempts first, so that an undeliverable entry blocks no other."""
-    query = event_outbox.select().where(_box.due_at <= now() + within).order_by(_box.attempts, _box.raised_at)
-    with database.reading() as connection:
-        return connection.execute(query.limit(_MOST_DUE)).all()
+    return _entries(database, f"due_at <= :until ORDER BY attempts, raised_at LIMIT {_MOST_DUE}", until=now() + within)
 
 
 def begun_for(database: Database, start_id: str, rule: str, event: str) -> Sequence[Entry]:
     """The entries about the jobs of one flow run that have been sent, or tried."""
-    runs = sa.select(flow_tasks.c.job_run_id).where(flow_tasks.c.run_id == start_id)
-    query = event_outbox.select().where(_box.run_id.in_(runs), _box.rule == rule, _box.event == event)
-    with database.reading() as connection:
-        return connection.execute(query.where(_box.attempts > 0)).all()
+    runs = "SELECT job_run_id FROM flow_tasks WHERE run_id = :start"
+    tried = f"run_id IN ({runs}) AND rule = :rule AND event = :event AND attempts > 0"
+    return _entries(database, tried, start=start_id, rule=rule, event=event)
 
 
 def claim(database: Database, together: Sequence[Entry]) -> bool:
     """Claims all the entries of one message, or none. Of several callers that found them due, only one gets True."""
     ids, attempts = [entry.id for entry in together], together[0].attempts
-    untouched = _box.id.in_(ids), _box.attempts == attempts, _box.due_at.is_not(None)
+    untouched = "id IN :ids AND attempts = :attempts AND due_at IS NOT NULL"
     with database.exclusive() as connection:
-        if connection.scalar(sa.select(sa.func.count()).where(*untouched)) != len(ids):
+        if connection.value(f"SELECT COUNT(*) FROM event_outbox WHERE {untouched}", ids=ids, attempts=attempts) != len(
+            ids
+        ):
             return False
-        connection.execute(event_outbox.update().where(*untouched).values(attempts=attempts + 1, due_at=now() + _CLAIM))
+        claimed = {"attempts": attempts + 1, "due_at": now() + _CLAIM}
+        connection.update(event_outbox, claimed, untouched, ids=ids, attempts=attempts)
     return True
 
 
 def settle(database: Database, together: Sequence[Entry], error: str | None) -> bool:
     """Records the result of a claimed attempt. Returns True if the action will be tried again."""
-    attempts = together[0].attempts
+    ids, attempts = [entry.id for entry in together], together[0].attempts
     again = error is not None and attempts < len(RETRY_SECONDS)
     due_at = now() + timedelta(seconds=RETRY_SECONDS[attempts]) if again else None
-    pending = event_outbox.update().where(_box.id.in_([entry.id for entry in together]), _box.due_at.is_not(None))
     with database.writing() as connection:
-        connection.execute(pending.values(due_at=due_at, error=error))
+        connection.update(
+            event_outbox, {"due_at": due_at, "error": error}, "id IN :ids AND due_at IS NOT NULL", ids=ids
+        )
     return again
 
 
 def undelivered(database: Database) -> Sequence[Entry]:
     """Returns the entries whose last attempt failed, newest first, if they are still retried or under a week old."""
-    recent = sa.or_(_box.due_at.is_not(None), _box.raised_at > now() - timedelta(days=7))
-    query = event_outbox.select().where(_box.error.is_not(None), recent).order_by(_box.raised_at.desc())
+    failed = "error IS NOT NULL AND (due_at IS NOT NULL OR raised_at > :since)"
+    return _entries(database, f"{failed} ORDER BY raised_at DESC LIMIT {_BATCH}", since=now() - timedelta(days=7))
+
+
+def of_rule(database: Database, rule: str) -> Sequence[Entry]:
+    return _entries(database, "rule = :rule", rule=rule)
+
+
+def _entries(database: Database, where: str, **parameters: object) -> list[Entry]:
     with database.reading() as connection:
-        return connection.execute(query.limit(_BATCH)).all()
+        return [Entry(**row) for row in connection.rows(f"{event_outbox.select} WHERE {where}", **parameters)]

@@ -1,34 +1,29 @@
 """What the control database remembers of each job, in a few queries however many runs there are."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import fields, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-import sqlalchemy as sa
-
+from oceanload.control.connection import Connection, page
 from oceanload.control.database import Database
-from oceanload.control.tables.parameters import job_parameters
-from oceanload.control.tables.runs import job_control, job_state, run_parts, schema_drift, warehouse_jobs
 from oceanload.model.catalog import Catalog
 from oceanload.model.job import COLUMNS
 from oceanload.model.runs import VERIFYING, Status
 from oceanload.runtime.errors import Refused
 from oceanload.runtime.frozen import frozen
 
-_RUN = job_control.c
 _LOADS = ("load", "resync")
-_TRIED = _RUN.status != Status.SKIPPED.value
-_SUCCEEDED = _RUN.status.in_((Status.COMPLETED.value, Status.WARNING.value)) & _RUN.stopped_by.is_(None)
-_CHANGED_ROWS = _RUN.rows_inserted + _RUN.rows_updated + _RUN.rows_deleted + _RUN.rows_kept > 0
-_NOT_CANCELLED = sa.or_(_RUN.stopped_by.is_(None), _RUN.stopped_by != "cancel")
-UNDO_REFUSED = sa.and_(
-    _RUN.kind == "undo",
-    sa.func.coalesce(_RUN.error_status, 0) == Refused.http_status,
-    ~sa.exists().where(warehouse_jobs.c.run_id == _RUN.run_id).correlate(job_control),
+_TRIED = f"status <> '{Status.SKIPPED}'"
+_SUCCEEDED = f"status IN ('{Status.COMPLETED}', '{Status.WARNING}') AND stopped_by IS NULL"
+_CHANGED_ROWS = "rows_inserted + rows_updated + rows_deleted + rows_kept > 0"
+_NOT_CANCELLED = "stopped_by IS NULL OR stopped_by <> 'cancel'"
+UNDO_REFUSED = (
+    f"(kind = 'undo' AND COALESCE(error_status, 0) = {Refused.http_status} "
+    "AND NOT EXISTS (SELECT 1 FROM warehouse_jobs WHERE warehouse_jobs.run_id = job_control.run_id))"
 )
 """A condition for an undo that was refused before it changed anything."""
-_ENDED = _TRIED & _RUN.finished_at.is_not(None) & (_NOT_CANCELLED | _CHANGED_ROWS) & ~UNDO_REFUSED
+_ENDED = f"{_TRIED} AND finished_at IS NOT NULL AND ({_NOT_CANCELLED} OR {_CHANGED_ROWS}) AND NOT {UNDO_REFUSED}"
 _DRIFTS = 20
 
 
@@ -66,7 +61,7 @@ class RunBrief:
         return self.rows_inserted + self.rows_updated + self.rows_deleted + self.rows_kept
 
 
-_STORED = tuple(field.name for field in fields(RunBrief) if field.name != "undone_by")
+_STORED = ", ".join(field.name for field in fields(RunBrief) if field.name != "undone_by")
 
 
 @frozen
@@ -114,23 +109,21 @@ def job_overviews(database: Database, catalog: Catalog, names: Sequence[str] | N
     only = names[0] if len(names) == 1 else None
     counted = "open_rejects", "held_removals", "held_digest", "in_step", "in_step_at", "checked_since"
     with database.reading() as connection:
-        rows = connection.execute(sa.select(*job_state.c["job_name", "drift", *counted])).mappings()
+        rows = connection.rows(f"SELECT job_name, drift, {', '.join(counted)} FROM job_state")
         states = {row["job_name"]: row for row in rows}
         undos = _undos(connection, only)
-        stands = _RUN.run_id.not_in(undos)
         last = _latest(connection, only, _LOADS, _TRIED)
         last = {name: replace(run, undone_by=undos.get(run.run_id)) for name, run in last.items()}
-        succeeded = _latest(connection, only, _LOADS, _SUCCEEDED & stands)
+        succeeded = _latest(connection, only, _LOADS, _SUCCEEDED, undos)
         others = [
-            _latest(connection, only, kinds, _ENDED & stands)
-            for kinds in (VERIFYING, ("backfill", "undo"), ("resync",))
+            _latest(connection, only, kinds, _ENDED, undos) for kinds in (VERIFYING, ("backfill", "undo"), ("resync",))
         ]
         marks = {name: run.watermark_after for name, run in succeeded.items()}
         # A run with another filter or window succeeds without moving the watermark, and an undo moves it back.
         for name, run in succeeded.items():
             unsure = run.watermark_after is None or name in others[1]
             if unsure and "additional_filter" in (catalog.find("job_parameters", name) or {}):
-                marks[name] = connection.scalar(_last_mark(name))
+                marks[name] = _last_mark(connection, name)
 
     def overview(name: str) -> JobOverview:
         cells: dict[str, Any] = catalog.valid_values(name, "enabled", "schedule", "owner")
@@ -156,62 +149,66 @@ def job_overviews(database: Database, catalog: Catalog, names: Sequence[str] | N
 
 def runs_of(database: Database, job: str, limit: int, offset: int = 0, loads_only: bool = False) -> list[RunBrief]:
     """Returns the job's runs, newest first."""
-    condition = (_RUN.job_name == job) & (_RUN.kind.in_(_LOADS) & _TRIED if loads_only else sa.true())
-    return _briefs(database, sa.select(*_RUN[_STORED]).where(condition), job, limit, offset)
+    where = f"job_name = :job AND kind IN :loads AND {_TRIED}" if loads_only else "job_name = :job"
+    return _briefs(database, where, job, page(limit, offset), loads=_LOADS)
 
 
 def runs_with_ids(database: Database, run_ids: Sequence[str]) -> list[RunBrief]:
     """Returns the runs with these ids, newest first."""
-    return _briefs(database, sa.select(*_RUN[_STORED]).where(_RUN.run_id.in_(run_ids)))
+    return _briefs(database, "run_id IN :ids", ids=run_ids)
 
 
 def _briefs(
-    database: Database, query: sa.Select[Any], job: str | None = None, limit: int | None = None, offset: int = 0
+    database: Database, where: str, job: str | None = None, limit: str = "", **parameters: object
 ) -> list[RunBrief]:
-    """Fetches the query's runs. A run that stopped while reading has no row count, so its parts' counts are used."""
+    """Fetches runs, newest first. A run that stopped while reading has no row count, so its parts' counts are used."""
+    query = f"SELECT {_STORED} FROM job_control WHERE {where} ORDER BY started_at DESC{limit}"
+    parts = "SELECT run_id, SUM(rows_read) AS rows_read FROM run_parts WHERE run_id IN :ids GROUP BY run_id"
     with database.reading() as connection:
-        found = connection.execute(query.order_by(_RUN.started_at.desc()).limit(limit).offset(offset))
-        runs, undos = [RunBrief(**row) for row in found.mappings()], _undos(connection, job)
+        runs, undos = (
+            [RunBrief(**row) for row in connection.rows(query, job=job, **parameters)],
+            _undos(connection, job),
+        )
         uncounted = [run.run_id for run in runs if run.error and not run.rows_extracted]
-        parts = sa.select(run_parts.c.run_id, sa.func.sum(run_parts.c.rows_read)).group_by(run_parts.c.run_id)
-        read = {
-            run_id: int(rows) for run_id, rows in connection.execute(parts.where(run_parts.c.run_id.in_(uncounted)))
-        }
+        read = {row["run_id"]: int(row["rows_read"]) for row in connection.rows(parts, ids=uncounted)}
     return [
         replace(run, undone_by=undos.get(run.run_id), rows_extracted=read.get(run.run_id, run.rows_extracted))
         for run in runs
     ]
 
 
-def _undos(connection: sa.Connection, job: str | None) -> dict[str, str]:
+def _undos(connection: Connection, job: str | None) -> dict[str, str]:
     """Returns the id of the undo of each run that was undone, for one job or, with None, for all jobs."""
-    query = sa.select(_RUN.run_id, _RUN.result).where(_RUN.kind == "undo", _SUCCEEDED)
-    found = connection.execute(query.where(_RUN.job_name == job) if job else query)
+    query = f"SELECT run_id, result FROM job_control WHERE kind = 'undo' AND {_SUCCEEDED}"
+    found = map(dict.values, connection.rows(f"{query} AND job_name = :job" if job else query, job=job))
     return {result["undone"]: run_id for run_id, result in found if result and "undone" in result}
 
 
 def drift_of(database: Database, job: str, run_id: str | None = None) -> list[SeenDrift]:
     """Returns the latest drifts of a job, or of one of its runs, newest first."""
-    query = sa.select(*schema_drift.c[SeenDrift._fields]).where(schema_drift.c.job_name == job)
-    if run_id:
-        query = query.where(schema_drift.c.run_id == run_id)
+    own = "job_name = :job AND run_id = :run" if run_id else "job_name = :job"
+    query = f"SELECT {', '.join(SeenDrift._fields)} FROM schema_drift WHERE {own} ORDER BY id DESC LIMIT {_DRIFTS}"
     with database.reading() as connection:
-        return [SeenDrift(*row) for row in connection.execute(query.order_by(schema_drift.c.id.desc()).limit(_DRIFTS))]
+        return [SeenDrift(**row) for row in connection.rows(query, job=job, run=run_id)]
 
 
-def _last_mark(job: str) -> sa.Select[Any]:
-    moved = sa.select(_RUN.watermark_after).where(_RUN.watermark_after.is_not(None))
-    return moved.where(_RUN.job_name == job).order_by(_RUN.started_at.desc()).limit(1)
+def _last_mark(connection: Connection, job: str) -> str | None:
+    moved = "SELECT watermark_after FROM job_control WHERE watermark_after IS NOT NULL AND job_name = :job"
+    mark: str | None = connection.value(f"{moved} ORDER BY started_at DESC LIMIT 1", job=job)
+    return mark
 
 
 def _latest(
-    connection: sa.Connection, only: str | None, kinds: tuple[str, ...], condition: sa.ColumnElement[bool]
+    connection: Connection, only: str | None, kinds: tuple[str, ...], condition: str, without: Collection[str] = ()
 ) -> dict[str, RunBrief]:
-    """Returns each job's newest run that has one of the kinds and meets the condition. `only` names a single job."""
-    job = sa.func.trim(job_parameters.c.job_name)
-    own = sa.select(_RUN.run_id).where(_RUN.job_name == job, _RUN.kind.in_(kinds), condition)
-    newest = own.order_by(_RUN.started_at.desc()).limit(1).correlate(job_parameters).scalar_subquery()
-    each = sa.select(newest.label("id")).select_from(job_parameters)
-    ids, runs = (each.where(job == only) if only else each).subquery(), job_control.alias()
-    query = sa.select(*runs.c[_STORED]).join(ids, ids.c.id == runs.c.run_id)
-    return {row.job_name: RunBrief(*row) for row in connection.execute(query)}
+    """Returns each job's newest run that has one of the kinds and meets the condition.
+
+    `only` names a single job, and `without` has the ids of runs to pass over.
+    """
+    newest = (
+        "SELECT run_id FROM job_control WHERE job_control.job_name = TRIM(job_parameters.job_name) "
+        f"AND kind IN :kinds AND {condition} AND run_id NOT IN :without ORDER BY started_at DESC LIMIT 1"
+    )
+    ids = f"SELECT ({newest}) AS id FROM job_parameters" + (" WHERE TRIM(job_name) = :only" if only else "")
+    query = f"SELECT {_STORED} FROM job_control JOIN ({ids}) ids ON id = run_id"
+    return {row["job_name"]: RunBrief(**row) for row in connection.rows(query, only=only, kinds=kinds, without=without)}

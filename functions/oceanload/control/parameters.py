@@ -1,17 +1,14 @@
 """Reads and writes the parameter tables."""
 
 import json
-from collections.abc import Callable, Iterable
-from typing import Any
-
-import sqlalchemy as sa
+from collections.abc import Iterable
 
 from oceanload.control.audit import naming_author
+from oceanload.control.connection import Connection
 from oceanload.control.connection_urls import readable_connections
 from oceanload.control.database import Database
 from oceanload.control.tables import PARAMETER_TABLES as PARAMETER_TABLES
 from oceanload.control.tables import ParameterTable as ParameterTable
-from oceanload.control.tables.parameters import parameter_audit
 from oceanload.model.catalog import Catalog
 from oceanload.model.rows import Row
 from oceanload.runtime.errors import Refused
@@ -22,23 +19,22 @@ def read_catalog(database: Database) -> Catalog:
         return Catalog({name: read_rows(connection, name) for name in PARAMETER_TABLES})
 
 
-def read_rows(connection: sa.Connection, name: str) -> list[Row]:
+def read_rows(connection: Connection, name: str) -> list[Row]:
     """A table's rows in key order, with blank cells left out and the others stripped."""
-    spec = PARAMETER_TABLES[name]
-    table = readable_connections(connection) if name == "connections" else spec.table
-    columns = table.columns.keys()
+    table = PARAMETER_TABLES[name].table
+    origin = readable_connections(connection) if name == "connections" else name
+    columns = '", "'.join(table.columns)
     return [
-        {column: text for column, cell in zip(columns, row, strict=True) if cell and (text := str(cell).strip())}
-        for row in connection.execute(table.select().order_by(*table.c[spec.key])).all()
+        {column: text for column, cell in row.items() if cell and (text := str(cell).strip())}
+        for row in connection.rows(f'SELECT "{columns}" FROM {origin} ORDER BY {", ".join(table.key)}')
     ]
 
 
 def deleted_jobs(database: Database) -> list[Row]:
     """The rows that were deleted from `job_parameters`, newest first."""
-    audit = parameter_audit.c
-    query = sa.select(audit.old_row).where(audit.table_name == "job_parameters", audit.new_row.is_(None))
+    query = "SELECT old_row FROM parameter_audit WHERE table_name = 'job_parameters' AND new_row IS NULL"
     with database.reading() as connection:
-        rows = map(json.loads, connection.scalars(query.order_by(audit.id.desc())))
+        rows = map(json.loads, connection.values(f"{query} ORDER BY id DESC"))
         return [{column: text.strip() for column, text in row.items() if text and text.strip()} for row in rows]
 
 
@@ -47,43 +43,41 @@ def once_masked(database: Database) -> set[str]:
     return {table for row in deleted_jobs(database) if row.get("masks") and (table := row.get("source_table"))}
 
 
-def write_rows(connection: sa.Connection, name: str, rows: Iterable[Row]) -> None:
+def write_rows(connection: Connection, name: str, rows: Iterable[Row]) -> None:
     """Adds or updates rows by their key, whatever its letter case. Cells that a row does not name stay as they are."""
-    spec = PARAMETER_TABLES[name]
-    keys = [spec.table.c[column] for column in spec.key]
-    stored = {tuple(cell.strip().lower() for cell in key): tuple(key) for key in connection.execute(sa.select(*keys))}
+    table = PARAMETER_TABLES[name].table
+    keys = connection.rows(f"SELECT {', '.join(table.key)} FROM {name}")
+    stored = {tuple(cell.strip().lower() for cell in key.values()): key for key in keys}
     with naming_author(connection):
         for row in rows:
             cells = {column: (text or "").strip() or None for column, text in row.items()}
-            folded = tuple((cells[column] or "").lower() for column in spec.key)
+            folded = tuple((cells[column] or "").lower() for column in table.key)
             if folded not in stored:
-                stored[folded] = tuple(connection.execute(spec.table.insert().values(cells)).inserted_primary_key or ())
-            elif changes := {column: text for column, text in cells.items() if column not in spec.key}:
-                found = (column == cell for column, cell in zip(keys, stored[folded], strict=True))
-                connection.execute(spec.table.update().where(*found).values(changes))
+                connection.insert(table, cells)
+                stored[folded] = {column: cells[column] for column in table.key}
+            elif changes := {column: text for column, text in cells.items() if column not in table.key}:
+                connection.update(table, changes, " AND ".join(f"{c} = :{c}" for c in table.key), **stored[folded])
 
 
-def replace_row(connection: sa.Connection, name: str, before: Row | None, after: Row | None) -> None:
+def replace_row(connection: Connection, name: str, before: Row | None, after: Row | None) -> None:
     """Adds, changes or deletes one row. Raises if the cells that would be overwritten no longer match `before`."""
     spec, old, new = PARAMETER_TABLES[name], before or {}, after or {}
     table, label = spec.table, " / ".join((old or new).get(column) or "" for column in spec.key)
-
-    def found(row: Row, fold: Callable[[Any], Any] = sa.func.trim) -> sa.ColumnElement[bool]:
-        return sa.and_(*(fold(table.c[column]) == fold(row.get(column) or "") for column in spec.key))
-
+    keys = {f"{side}_{c}": row.get(c) or "" for side, row in (("was", old), ("is", new)) for c in spec.key}
+    itself = " AND ".join(f"TRIM({column}) = TRIM(:was_{column})" for column in spec.key)
+    namesake = " AND ".join(f"LOWER(TRIM({column})) = LOWER(TRIM(:is_{column}))" for column in spec.key)
     changed = [column for column in spec.meanings if not after or old.get(column) != new.get(column)]
-    stored = connection.execute(table.select().where(found(old)).with_for_update()).mappings().all() if old else []
+    stored = connection.rows(f"{table.select} WHERE {itself}{connection.for_update}", **keys) if old else []
     if old and (len(stored) != 1 or any((stored[0][c] or "").strip() != (old.get(c) or "").strip() for c in changed)):
         raise Refused(f"{label} in {name} has been edited or deleted since, so nothing was changed.")
-    namesake = found(new, lambda text: sa.func.lower(sa.func.trim(text)))
-    others = table.select().where(namesake, ~found(old) if old else sa.true())
-    if new and not set(spec.key).isdisjoint(changed) and connection.execute(others).first():
+    others = f"SELECT 1 FROM {name} WHERE {namesake}" + (f" AND NOT ({itself})" if old else "")
+    if new and not set(spec.key).isdisjoint(changed) and connection.rows(others, **keys):
         raise Refused(f"{name} has another row of that name now, so nothing was changed.")
     values = {column: new.get(column) for column in changed}
     with naming_author(connection):
         if not old:
-            connection.execute(table.insert().values(values))
+            connection.insert(table, values)
         elif not new:
-            connection.execute(table.delete().where(found(old)))
+            connection.execute(f"DELETE FROM {name} WHERE {itself}", **keys)
         elif values:
-            connection.execute(table.update().where(found(old)).values(values))
+            connection.update(table, values, itself, **keys)

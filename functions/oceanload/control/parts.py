@@ -1,14 +1,12 @@
 """The key ranges of an extraction: which reader has each range, and the files that it has finished."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import asdict
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import NamedTuple, get_args
 
-import sqlalchemy as sa
-
 from oceanload.control import positions, processes
+from oceanload.control.connection import Connection
 from oceanload.control.database import Database, now
 from oceanload.control.runs import Runs
 from oceanload.control.tables.runs import job_control, run_files, run_notes, run_parts, warehouse_jobs
@@ -26,21 +24,6 @@ LISTINGS: dict[Role, int] = {role: -number for number, role in enumerate(get_arg
 """The part number of each listing, which is negative. The extract's key ranges count from 0."""
 SECOND_READER = -100
 """The number of a part that has no files, and only holds one of the connection's `max_reads`."""
-_READERS_OF = sa.select(*run_parts.c["run_id", "part", "reader"]).where(
-    run_parts.c.connection == sa.bindparam("source"), run_parts.c.reading_until > sa.bindparam("now")
-)
-_OF_PART = run_parts.c.run_id == sa.bindparam("run"), run_parts.c.part == sa.bindparam("number")
-_PART, _SET_PART = run_parts.select().where(*_OF_PART), run_parts.update().where(*_OF_PART)
-_SET_ATTEMPT = _SET_PART.where(run_parts.c.attempt == sa.bindparam("own"))
-_DONE = sa.select(run_parts.c.done).where(_OF_PART[0], run_parts.c.part >= 0).order_by(run_parts.c.part)
-_PLAN = sa.select(job_control.c.plan).where(job_control.c.run_id == sa.bindparam("run"))
-_FILES = (
-    sa.select(*run_files.c["name", "row_count", "rejected", "highest", "approximated"])
-    .where(
-        run_files.c.run_id == sa.bindparam("run"), run_files.c.part.between(sa.bindparam("low"), sa.bindparam("high"))
-    )
-    .order_by(run_files.c.name)
-)
 _PARSERS: dict[str, Callable[[str], Value]] = {
     "str": str,
     "int": int,
@@ -52,14 +35,9 @@ _PARSERS: dict[str, Callable[[str], Value]] = {
     "datetime": datetime.fromisoformat,
     "bytes": bytes.fromhex,
 }
-_runs = job_control.c
-_PREVIOUS_RUN = (
-    job_control.select()
-    .where(_runs.job_name == sa.bindparam("job"), _runs.run_id != sa.bindparam("run"))
-    .where(_runs.phase > Phase.CLAIMED.value, _runs.kind != "verify")
-    .order_by(_runs.started_at.desc())
-    .limit(1)
-)
+_OF_PART = "run_id = :run AND part = :part"
+_PART = f"{run_parts.select} WHERE {_OF_PART}"
+_READERS = 'SELECT run_id, part, reader FROM run_parts WHERE "connection" = :source AND reading_until > :now'
 
 
 @frozen
@@ -88,9 +66,7 @@ class Part:
         """Stores a checkpoint: the files written so far hold every row of the range up to the key `after`."""
         with self.runs.fenced(self.run) as connection:
             self._update(connection, after_key=_encode_key(after), done=done, lost_readers=0)
-            if files:
-                rows = [{"run_id": self.run.run_id, "part": self.number, **asdict(file)} for file in files]
-                connection.execute(run_files.insert(), rows)
+            connection.insert(run_files, *({"run_id": self.run.run_id, "part": self.number, **vars(f)} for f in files))
 
     def keep_reading(self, rows_read: int) -> None:
         with self.runs.fenced(self.run) as connection:
@@ -105,18 +81,18 @@ class Part:
         """Forgets the files that have been written for all of the extract's key ranges."""
         with self.runs.fenced(self.run) as connection:
             self._update(connection, done=False)
-            connection.execute(run_files.delete().where(run_files.c.run_id == self.run.run_id, run_files.c.part >= 0))
+            connection.execute("DELETE FROM run_files WHERE run_id = :run AND part >= 0", run=self.run.run_id)
 
     def abandon(self) -> None:
         """Frees the range and its slot while the reader still waits for the source, and fences that reader out."""
         with self.runs.database.writing() as connection:
             self._set(connection, reading_until=None, attempt=self.attempt + 1)
 
-    def _set(self, connection: sa.Connection, **values: object) -> bool:
-        own = {"run": self.run.run_id, "number": self.number, "own": self.attempt}
-        return bool(connection.execute(_SET_ATTEMPT, own | values).rowcount)
+    def _set(self, connection: Connection, **values: object) -> bool:
+        own = {"run": self.run.run_id, "part": self.number, "attempt": self.attempt}
+        return bool(connection.update(run_parts, values, f"{_OF_PART} AND attempt = :attempt", **own))
 
-    def _update(self, connection: sa.Connection, **values: object) -> None:
+    def _update(self, connection: Connection, **values: object) -> None:
         if not self._set(connection, **values):
             raise Overtaken("a later call took over this part of the extraction.")
 
@@ -129,18 +105,19 @@ def silence(runs: Runs) -> timedelta:
     return min(SILENCE, runs.lease)
 
 
-def create_parts(connection: sa.Connection, run: Run, source: str, cuts: Sequence[Key]) -> None:
+def create_parts(connection: Connection, run: Run, source: str, cuts: Sequence[Key]) -> None:
     ranges = enumerate(zip([None, *cuts], [*cuts, None], strict=True))
     rows = [
         {"part": n, "after_key": _encode_key(after), "through_key": _encode_key(through)}
         for n, (after, through) in ranges
     ]
-    connection.execute(run_parts.insert(), [{"run_id": run.run_id, "connection": source, **row} for row in rows])
+    connection.insert(run_parts, *({"run_id": run.run_id, "connection": source, **row} for row in rows))
 
 
 def parts_done(runs: Runs, run: Run) -> list[bool]:
+    query = "SELECT done FROM run_parts WHERE run_id = :run AND part >= 0 ORDER BY part"
     with runs.database.reading() as connection:
-        return list(connection.execute(_DONE, {"run": run.run_id}).scalars())
+        return connection.values(query, run=run.run_id)
 
 
 class ListingProgress(NamedTuple):
@@ -151,10 +128,10 @@ class ListingProgress(NamedTuple):
 def extra_part(runs: Runs, run: Run, number: int, source: str) -> ListingProgress:
     """Returns the progress of a part that is no key range, such as a listing. The first call creates the part."""
     with runs.fenced(run) as connection:
-        if row := connection.execute(_PART, {"run": run.run_id, "number": number}).first():
-            return ListingProgress(row.done, _decode_key(row.after_key))
+        if row := connection.first(_PART, run=run.run_id, part=number):
+            return ListingProgress(row["done"], _decode_key(row["after_key"]))
         new = {"run_id": run.run_id, "part": number, "connection": source}
-        connection.execute(run_parts.insert(), new | {"attempt": last_attempt(connection, run)})
+        connection.insert(run_parts, new | {"attempt": last_attempt(connection, run)})
     return ListingProgress(False, None)
 
 
@@ -167,47 +144,46 @@ def take_part(runs: Runs, run: Run, number: int, max_reads: int) -> Part | None:
     with runs.database.exclusive() as connection:
         runs.renew(connection, run)
         require_plan(connection, run)
-        which = {"run": run.run_id, "number": number}
-        row = connection.execute(_PART, which).one()
-        readers = connection.execute(_READERS_OF, {"source": row.connection, "now": now()})
-        busy = {(each.run_id, each.part) for each in readers if not processes.is_gone(each.reader)}
-        if row.done or (run.run_id, number) in busy or len(busy) >= max_reads:
+        (row,) = connection.rows(_PART, run=run.run_id, part=number)
+        readers = connection.rows(_READERS, source=row["connection"], now=now())
+        busy = {(each["run_id"], each["part"]) for each in readers if not processes.is_gone(each["reader"])}
+        if row["done"] or (run.run_id, number) in busy or len(busy) >= max_reads:
             return None
-        lost = row.lost_readers + (row.reading_until is not None)
+        attempt, lost = row["attempt"] + 1, row["lost_readers"] + (row["reading_until"] is not None)
         if lost >= MAX_LOST_READERS:
             raise OceanloadError(
                 f"{lost} calls in a row died while reading, before any reached a checkpoint.",
-                "Give the function more "
-                "memory, lower rows_per_file, or split a table that has no key into jobs by filter.",
+                "Give the function more memory, lower rows_per_file, or split a table that has no key into jobs by "
+                "filter.",
                 parameter="rows_per_file",
             )
-        taken = {"attempt": row.attempt + 1, "reading_until": now() + silence(runs), "reader": processes.this_process()}
-        connection.execute(_SET_PART, which | taken | {"lost_readers": lost})
-    rows_before = row.rows_read if row.after_key else 0
-    return Part(
-        runs, run, number, row.attempt + 1, _decode_key(row.after_key), _decode_key(row.through_key), rows_before
-    )
+        taken = {"attempt": attempt, "reading_until": now() + silence(runs), "reader": processes.this_process()}
+        connection.update(run_parts, taken | {"lost_readers": lost}, _OF_PART, run=run.run_id, part=number)
+    after, through = _decode_key(row["after_key"]), _decode_key(row["through_key"])
+    return Part(runs, run, number, attempt, after, through, row["rows_read"] if after else 0)
 
 
-def require_plan(connection: sa.Connection, run: Run) -> None:
-    if connection.scalar(_PLAN, {"run": run.run_id}) != run.plan:
+def require_plan(connection: Connection, run: Run) -> None:
+    if connection.value('SELECT "plan" FROM job_control WHERE run_id = :run', run=run.run_id) != run.plan:
         raise Overtaken("another call has started the extraction again.")
 
 
-def last_attempt(connection: sa.Connection, run: Run) -> int:
+def last_attempt(connection: Connection, run: Run) -> int:
     """Returns the run's highest attempt number.
 
     Files are named by attempt, so a new part counts on from this number.
     """
-    highest = sa.select(sa.func.max(run_parts.c.attempt)).where(run_parts.c.run_id == run.run_id)
-    return connection.execute(highest).scalar() or 0
+    return connection.value("SELECT MAX(attempt) FROM run_parts WHERE run_id = :run", run=run.run_id) or 0
 
 
 def written_files(runs: Runs, run: Run, role: Role | None = None) -> list[WrittenFile]:
     """Returns the files of the run's extract, or with `role`, the files of that listing."""
-    low, high = (LISTINGS[role], LISTINGS[role]) if role else (0, 2**31 - 1)
+    query = (
+        "SELECT name, row_count, rejected, highest, approximated FROM run_files "
+        f"WHERE run_id = :run AND {f'part = {LISTINGS[role]}' if role else 'part >= 0'} ORDER BY name"
+    )
     with runs.database.reading() as connection:
-        return [WrittenFile(*row) for row in connection.execute(_FILES, {"run": run.run_id, "low": low, "high": high})]
+        return [WrittenFile(**row) for row in connection.rows(query, run=run.run_id)]
 
 
 def restart_extraction(runs: Runs, run: Run, plan: str, warnings: Sequence[str]) -> None:
@@ -215,24 +191,22 @@ def restart_extraction(runs: Runs, run: Run, plan: str, warnings: Sequence[str])
 
     Every reader under the old plan is fenced out, and the warehouse jobs that have finished will run again.
     """
-    own = run_parts.c.run_id == run.run_id
+    own = run.run_id
     with runs.database.exclusive() as connection:
         runs.renew(connection, run)
         amended = {"plan": plan, "warnings": [*run.warnings, *warnings]}
         amended |= {"status": Status.RUNNING_WITH_WARNING.value} if warnings else {}
-        same = job_control.c.run_id == run.run_id, job_control.c.phase == Phase.PLANNED.value
         require_plan(connection, run)
-        if not connection.execute(job_control.update().where(*same), amended).rowcount:
+        if not connection.update(job_control, amended, "run_id = :run AND phase = :at", run=own, at=Phase.PLANNED):
             raise Overtaken("another call has finished the extraction.")
         attempt = last_attempt(connection, run) + 1
-        connection.execute(run_parts.delete().where(own, run_parts.c.part < 0))
-        ends = connection.execute(sa.select(run_parts.c.through_key).where(own).order_by(run_parts.c.part)).scalars()
+        connection.execute("DELETE FROM run_parts WHERE run_id = :run AND part < 0", run=own)
+        ends = connection.values("SELECT through_key FROM run_parts WHERE run_id = :run ORDER BY part", run=own)
         for number, after in enumerate([None, *ends][:-1]):
             fresh = {"after_key": after, "attempt": attempt, "done": False, "reading_until": None, "rows_read": 0}
-            connection.execute(run_parts.update().where(own, run_parts.c.part == number), fresh)
-        connection.execute(run_files.delete().where(run_files.c.run_id == run.run_id))
-        done = warehouse_jobs.c.run_id == run.run_id, warehouse_jobs.c.state == "done"
-        connection.execute(warehouse_jobs.update().where(*done), {"state": "failed"})
+            connection.update(run_parts, fresh, _OF_PART, run=own, part=number)
+        connection.execute("DELETE FROM run_files WHERE run_id = :run", run=own)
+        connection.update(warehouse_jobs, {"state": "failed"}, "run_id = :run AND state = 'done'", run=own)
         positions.drop_notes(connection, run)
 
 
@@ -241,26 +215,26 @@ def dead_extraction_before(database: Database, run: Run) -> Run | None:
 
     Verifications, and runs that never got a plan (as during an outage), have changed nothing and are skipped.
     """
+    previous = (
+        f"{job_control.select} WHERE job_name = :job AND run_id <> :run AND phase > :claimed AND kind <> 'verify' "
+        "ORDER BY started_at DESC LIMIT 1"
+    )
     with database.reading() as connection:
-        row = connection.execute(_PREVIOUS_RUN, {"job": run.job_name, "run": run.run_id}).mappings().first()
+        row = connection.first(previous, job=run.job_name, run=run.run_id, claimed=Phase.CLAIMED)
     return Run(**row) if row and (row["status"], row["phase"]) == (Status.FAILED, Phase.PLANNED) else None
 
 
-def hand_over(connection: sa.Connection, dead: Run, run: Run, without_notes: Collection[str]) -> None:
+def hand_over(connection: Connection, dead: Run, run: Run, without_notes: Collection[str]) -> None:
     """Copies the dead run's key ranges, files and notes to the new run.
 
     Listings are not copied and begin again. Attempt numbers continue from the dead run's, so no two files of the two
     runs share a name.
     """
-    wanted = {
-        run_parts: run_parts.c.part >= 0,
-        run_files: run_files.c.part >= 0,
-        run_notes: run_notes.c.name.not_in(without_notes),
-    }
-    for table, condition in wanted.items():
-        kept = [column for column in table.c if column.name != "run_id"]
-        rows = sa.select(sa.literal(run.run_id), *kept).where(table.c.run_id == dead.run_id, condition)
-        connection.execute(table.insert().from_select([table.c.run_id, *kept], rows))
+    for table, wanted in ((run_parts, "part >= 0"), (run_files, "part >= 0"), (run_notes, "name NOT IN :left_out")):
+        rows = connection.rows(
+            f"{table.select} WHERE run_id = :run AND {wanted}", run=dead.run_id, left_out=without_notes
+        )
+        connection.insert(table, *(row | {"run_id": run.run_id} for row in rows))
 
 
 def _encode_key(key: Key | None) -> list[tuple[str, str]] | None:

@@ -1,16 +1,11 @@
 """How far the open runs are, and what has been asked for but has not begun."""
 
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import sqlalchemy as sa
-
-from oceanload.control import flows, processes
+from oceanload.control import flows, overview, processes
 from oceanload.control.database import Database, now
-from oceanload.control.overview import UNDO_REFUSED
-from oceanload.control.runs import lease_is_live
-from oceanload.control.tables.flows import flow_runs, flow_tasks
-from oceanload.control.tables.runs import job_control, job_state, run_parts
+from oceanload.control.runs import LEASE, lease_is_live
 from oceanload.model.flow import JOB_ACTIONS
 from oceanload.model.runs import TASKS
 from oceanload.model.tasks import RUNNING, WAITING
@@ -56,44 +51,42 @@ def running(database: Database, ours: bool = False) -> list[Progress]:
 
     With `ours`, only the runs that this process performs from start to end.
     """
-    parts, own = run_parts.c, run_parts.c.run_id == job_control.c.run_id
-    query: sa.Select[Any] = sa.select(
-        *job_control.c["job_name", "run_id", "phase", "kind", "started_at"],
-        *job_state.c["lease_run_id", "lease_expires_at", "lease_process", "lease_class"],
-        sa.select(sa.func.sum(parts.rows_read)).where(own).label("rows_read"),
-        sa.select(sa.func.max(parts.connection)).where(own, ~parts.done).label("source"),
-        sa.select(sa.func.count()).where(own, parts.reading_until > now()).label("readers"),
-    ).join(job_state, job_state.c.lease_run_id == job_control.c.run_id)
+    parts = "FROM run_parts WHERE run_parts.run_id = job_control.run_id"
+    query = f"""
+        SELECT job_control.job_name, run_id, phase, kind, started_at, {LEASE}, lease_class,
+            (SELECT SUM(rows_read) {parts}) AS rows_read,
+            (SELECT MAX("connection") {parts} AND NOT done) AS unread,
+            (SELECT COUNT(*) {parts} AND reading_until > :now) AS readers
+        FROM job_control JOIN job_state ON lease_run_id = run_id {"WHERE lease_process = :process" * ours}"""
     with database.reading() as connection:
-        found = connection.execute(
-            query.where(job_state.c.lease_process == processes.this_process()) if ours else query
+        found = connection.rows(query, now=now(), process=processes.this_process())
+    return [
+        Progress(
+            job=row["job_name"],
+            run_id=row["run_id"],
+            task=TASKS[row["phase"]],
+            rows=int(row["rows_read"] or 0),
+            kind=row["kind"],
+            started_at=row["started_at"],
+            alive=lease_is_live(row),
+            pid=int(row["lease_process"].partition("@")[0]) if row["lease_process"] else None,
+            job_class=row["lease_class"],
+            connection=row["unread"],
+            reading=bool(row["readers"]),
         )
-        return [
-            Progress(
-                job=row.job_name,
-                run_id=row.run_id,
-                task=TASKS[row.phase],
-                rows=int(row.rows_read or 0),
-                kind=row.kind,
-                started_at=row.started_at,
-                alive=lease_is_live(row),
-                pid=int(row.lease_process.partition("@")[0]) if row.lease_process else None,
-                job_class=row.lease_class,
-                connection=row.source,
-                reading=bool(row.readers),
-            )
-            for row in found
-        ]
+        for row in found
+    ]
 
 
 def queued(database: Database) -> list[Queued]:
-    tasks = flow_tasks.c
-    query = sa.select(tasks.run_id, tasks.target, tasks.job_class).join(flow_runs, flow_runs.c.run_id == tasks.run_id)
-    waiting = flow_runs.c.status.in_(RUNNING), tasks.action.in_(JOB_ACTIONS), tasks.status == WAITING
+    query = (
+        "SELECT task.run_id, target, job_class FROM flow_tasks task JOIN flow_runs ON flow_runs.run_id = task.run_id "
+        f"WHERE flow_runs.status IN :running AND action IN :actions AND task.status = '{WAITING}'"
+    )
     with database.reading() as connection:
-        found = connection.execute(query.where(*waiting)).all()
+        found = connection.rows(query, running=RUNNING, actions=JOB_ACTIONS)
     silent = silent_flow_runs(database) if found else set()
-    return [Queued(row.target, row.job_class) for row in found if row.run_id not in silent]
+    return [Queued(row["target"], row["job_class"]) for row in found if row["run_id"] not in silent]
 
 
 def silent_flow_runs(database: Database) -> set[str]:
@@ -104,17 +97,17 @@ def silent_flow_runs(database: Database) -> set[str]:
 
 def start_of(database: Database, request_id: str) -> Started | None:
     """Returns what became of a request to start, or None until the workflow has picked the request up."""
-    tasks = flow_tasks.c
-    refused_undo = sa.exists().where(job_control.c.run_id == tasks.job_run_id, UNDO_REFUSED)
-    refusals = sa.select(tasks.error, tasks.exit_code, tasks.job_run_id).where(
-        tasks.error.is_not(None), tasks.action.not_in(("flow", "group")), tasks.job_run_id.is_(None) | refused_undo
+    refused_undo = f"EXISTS (SELECT 1 FROM job_control WHERE run_id = job_run_id AND {overview.UNDO_REFUSED})"
+    refusals = (
+        "SELECT error, exit_code, job_run_id FROM flow_tasks WHERE run_id = :run AND error IS NOT NULL "
+        f"AND action NOT IN ('flow', 'group') AND (job_run_id IS NULL OR {refused_undo})"
     )
     with database.reading() as connection:
         for run in flows.find_runs(connection, request_id=request_id):
-            task = connection.execute(refusals.where(tasks.run_id == run.run_id)).first()
-            if task is None:
+            if (task := connection.first(refusals, run=run.run_id)) is None:
                 return Started(run.finished_at, None)
-            if task.exit_code == AlreadyRunning.exit_code:
-                return Started(run.finished_at, task.error, overlapped=True)
-            return Started(run.finished_at, f"Nothing was undone. {task.error}" if task.job_run_id else task.error)
+            error = task["error"]
+            if task["exit_code"] == AlreadyRunning.exit_code:
+                return Started(run.finished_at, error, overlapped=True)
+            return Started(run.finished_at, f"Nothing was undone. {error}" if task["job_run_id"] else error)
     return None

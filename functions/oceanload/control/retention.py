@@ -1,49 +1,44 @@
 """Finds and deletes the records that are past their retention."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
 
-import sqlalchemy as sa
-
+from oceanload.control import past_runs
+from oceanload.control.connection import Connection
 from oceanload.control.database import Database
-from oceanload.control.tables import metadata
-from oceanload.control.tables.events import chores, cleared_extracts, event_outbox
-from oceanload.control.tables.files import file_ledger
-from oceanload.control.tables.flows import flow_runs, flow_tasks, workflow_executions
-from oceanload.control.tables.runs import job_control, job_state, warehouse_jobs
+from oceanload.control.tables import TABLES
+from oceanload.control.tables.events import chores, cleared_extracts
 from oceanload.model.runs import Run, Status
 
 _CHORE = "retention"
-_BATCH = 200
-_NOT_PER_RUN = {file_ledger, flow_runs, flow_tasks}
+_NOT_PER_RUN = ("file_ledger", "flow_runs", "flow_tasks")
 """Every other table with a `run_id` loses its rows with the run."""
-_runs = job_control.c
 
 
 def last_done(database: Database) -> datetime | None:
     with database.reading() as connection:
-        return connection.execute(sa.select(chores.c.done_at).filter_by(name=_CHORE)).scalar_one_or_none()
+        moment: datetime | None = connection.value("SELECT done_at FROM chores WHERE name = :name", name=_CHORE)
+    return moment
 
 
 def mark_done(database: Database, moment: datetime) -> None:
     with database.exclusive() as connection:
-        connection.execute(chores.delete().filter_by(name=_CHORE))
-        connection.execute(chores.insert().values(name=_CHORE, done_at=moment))
+        connection.execute("DELETE FROM chores WHERE name = :name", name=_CHORE)
+        connection.insert(chores, {"name": _CHORE, "done_at": moment})
 
 
 def runs_with_old_files(database: Database, before: datetime, deadline: float) -> Iterator[Run]:
     """Yields the runs whose extracts can be deleted. A job's last run keeps its files if it failed, to be resumed."""
-    resumable = sa.and_(_runs.status == Status.FAILED.value, _is_in(job_state.c.last_run_id))
-    old = job_control.select().where(_runs.finished_at < before, ~resumable, ~_is_in(cleared_extracts.c.run_id))
-    return (Run(**row._mapping) for rows in _batches(database, old, deadline) for row in rows)
+    resumable = f"status = '{Status.FAILED}' AND {_is_in('job_state.last_run_id')}"
+    old = f"NOT ({resumable}) AND NOT {_is_in('cleared_extracts.run_id')}"
+    return (run for runs in _batches(database, old, before, deadline) for run in runs)
 
 
 def mark_cleared(database: Database, run: Run) -> None:
     with database.exclusive() as connection:
-        connection.execute(cleared_extracts.delete().filter_by(run_id=run.run_id))
-        connection.execute(cleared_extracts.insert().values(run_id=run.run_id))
+        connection.execute("DELETE FROM cleared_extracts WHERE run_id = :run", run=run.run_id)
+        connection.insert(cleared_extracts, {"run_id": run.run_id})
 
 
 def forget_runs(database: Database, before: datetime, deadline: float) -> bool:
@@ -53,76 +48,70 @@ def forget_runs(database: Database, before: datetime, deadline: float) -> bool:
     """
     with database.writing() as connection:
         forget_flow_runs(connection, before)
-        connection.execute(workflow_executions.delete().where(workflow_executions.c.seen_at < before))
-        connection.execute(event_outbox.delete().where(event_outbox.c.raised_at < before))
-    old = sa.select(_runs.run_id).where(_runs.finished_at < before, _is_in(cleared_extracts.c.run_id), ~_is_needed())
-    tables = [table for table in metadata.tables.values() if "run_id" in table.c and table not in _NOT_PER_RUN]
+        connection.execute("DELETE FROM workflow_executions WHERE seen_at < :before", before=before)
+        connection.execute("DELETE FROM event_outbox WHERE raised_at < :before", before=before)
+    old = f"{_is_in('cleared_extracts.run_id')} AND NOT ({_is_needed()})"
+    tables = [name for name, table in TABLES.items() if "run_id" in table.columns and name not in _NOT_PER_RUN]
     deleted = False
-    for rows in _batches(database, old, deadline):
+    for runs in _batches(database, old, before, deadline):
         deleted = True
         with database.writing() as connection:
             for table in tables:
-                connection.execute(table.delete().where(table.c.run_id.in_([row.run_id for row in rows])))
+                connection.execute(f"DELETE FROM {table} WHERE run_id IN :ids", ids=[run.run_id for run in runs])
     return deleted
 
 
-def forget_flow_runs(connection: sa.Connection, moment: datetime) -> None:
+def forget_flow_runs(connection: Connection, moment: datetime) -> None:
     """Deletes old flow runs, except the newest run of each flow and of each schedule. Run ids sort by time."""
-    of_flows = sa.select(sa.func.max(flow_tasks.c.run_id)).where(flow_tasks.c.action == "flow")
-    of_schedules = sa.select(sa.func.max(flow_runs.c.run_id)).where(flow_runs.c.schedule.is_not(None))
-    newest = sa.union(of_flows.group_by(flow_tasks.c.target), of_schedules.group_by(flow_runs.c.schedule))
-    old = (flow_runs.c.finished_at < moment) & flow_runs.c.run_id.not_in(connection.execute(newest).scalars().all())
-    connection.execute(flow_tasks.delete().where(flow_tasks.c.run_id.in_(sa.select(flow_runs.c.run_id).where(old))))
-    connection.execute(flow_runs.delete().where(old))
+    newest = connection.values(
+        "SELECT MAX(run_id) FROM flow_tasks WHERE action = 'flow' GROUP BY target "
+        "UNION SELECT MAX(run_id) FROM flow_runs WHERE schedule IS NOT NULL GROUP BY schedule"
+    )
+    old = "FROM flow_runs WHERE finished_at < :moment AND run_id NOT IN :newest"
+    for statement in (f"DELETE FROM flow_tasks WHERE run_id IN (SELECT run_id {old})", f"DELETE {old}"):
+        connection.execute(statement, moment=moment, newest=newest)
 
 
 def unsettled_since(database: Database) -> list[datetime]:
     """Returns the start times of the oldest run and the oldest SQL step that may still look up a warehouse job."""
-    tasks = flow_tasks.c
-    runs = sa.select(sa.func.min(_runs.started_at)).where(_runs.finished_at.is_(None) | _has_unsettled_job())
-    steps = sa.select(sa.func.min(tasks.started_at)).where(
-        tasks.action == "sql", tasks.finished_at.is_(None) | tasks.stopped
-    )
+    runs = f"job_control WHERE finished_at IS NULL OR {_has_unsettled_job()}"
+    steps = "flow_tasks WHERE action = 'sql' AND (finished_at IS NULL OR stopped)"
     with database.reading() as connection:
-        return [moment for query in (runs, steps) if (moment := connection.scalar(query))]
+        oldest = (connection.value(f"SELECT MIN(started_at) AS started_at FROM {each}") for each in (runs, steps))
+        return list(filter(None, oldest))
 
 
-def _is_needed() -> sa.ColumnElement[bool]:
+def _is_needed() -> str:
     """A condition for the runs that must be kept.
 
     These are the runs that another record refers to, and each job's newest run of every kind and status.
     """
-    newer = job_control.alias().c
-    successor = sa.exists().where(
-        newer.job_name == _runs.job_name,
-        newer.started_at > _runs.started_at,
-        newer.kind == _runs.kind,
-        newer.status == _runs.status,
-        sa.or_(_runs.watermark_after.is_(None), newer.watermark_after.is_not(None)),
+    same = " AND ".join(f"newer.{column} = job_control.{column}" for column in ("job_name", "kind", "status"))
+    successor = (
+        f"SELECT 1 FROM job_control newer WHERE {same} AND newer.started_at > job_control.started_at "
+        "AND (job_control.watermark_after IS NULL OR newer.watermark_after IS NOT NULL)"
     )
-    return sa.or_(
-        ~successor,
-        _is_in(job_state.c.last_run_id),
-        _is_in(flow_tasks.c.job_run_id),
-        _is_in(event_outbox.c.run_id, event_outbox.c.due_at.is_not(None)),
+    reasons = (
+        f"NOT EXISTS ({successor})",
+        _is_in("job_state.last_run_id"),
+        _is_in("flow_tasks.job_run_id"),
+        _is_in("event_outbox.run_id", "due_at IS NOT NULL"),
         _has_unsettled_job(),
     )
+    return " OR ".join(reasons)
 
 
-def _has_unsettled_job() -> sa.ColumnElement[bool]:
-    return _is_in(warehouse_jobs.c.run_id, warehouse_jobs.c.state == "submitted")
+def _has_unsettled_job() -> str:
+    return _is_in("warehouse_jobs.run_id", "state = 'submitted'")
 
 
-def _is_in(column: sa.Column[Any], *conditions: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
-    return sa.exists().where(column == _runs.run_id, *conditions)
+def _is_in(column: str, where: str = "TRUE") -> str:
+    """A condition for the runs whose id is in `column`, which is written as `table.column`."""
+    return f"EXISTS (SELECT 1 FROM {column.partition('.')[0]} WHERE {column} = job_control.run_id AND {where})"
 
 
-def _batches(database: Database, query: sa.Select[Any], deadline: float) -> Iterator[Sequence[sa.Row[Any]]]:
-    after = ""
-    while time.monotonic() < deadline:
-        with database.reading() as connection:
-            rows = connection.execute(query.where(_runs.run_id > after).order_by(_runs.run_id).limit(_BATCH)).all()
-        if not rows:
-            return
-        yield rows
-        after = rows[-1].run_id
+def _batches(database: Database, where: str, before: datetime, deadline: float) -> Iterator[list[Run]]:
+    """Yields the runs that ended before a moment and meet the condition, until the deadline."""
+    batches = past_runs.in_batches(database, f"finished_at < :before AND {where}", before=before)
+    while time.monotonic() < deadline and (runs := next(batches, None)):
+        yield runs

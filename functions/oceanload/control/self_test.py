@@ -1,42 +1,24 @@
-"""Reads what the jobs of `doctor --live` did, and removes their rows afterwards."""
-
-from collections.abc import Sequence
-from typing import Any
-
-import sqlalchemy as sa
+"""Removes the rows that the jobs of `doctor --live` have left."""
 
 from oceanload.control.audit import naming_author
+from oceanload.control.connection import like_literal
 from oceanload.control.database import Database
-from oceanload.control.tables import PARAMETER_TABLES, metadata
-from oceanload.control.tables.events import event_outbox
-from oceanload.control.tables.flows import flow_runs, flow_tasks
-from oceanload.control.tables.runs import job_control, warehouse_jobs
+from oceanload.control.tables import PARAMETER_TABLES, TABLES
 
-
-def warehouse_jobs_of(database: Database, run_id: str) -> Sequence[sa.Row[Any]]:
-    with database.reading() as connection:
-        return connection.execute(warehouse_jobs.select().filter_by(run_id=run_id)).all()
-
-
-def alerts_of(database: Database, rule: str) -> Sequence[sa.Row[Any]]:
-    with database.reading() as connection:
-        return connection.execute(event_outbox.select().filter_by(rule=rule)).all()
+_HAS_PREFIX = "LIKE :pattern ESCAPE '!'"
 
 
 def forget(database: Database, prefix: str) -> None:
     """Deletes the parameters, state and runs of everything whose name has the prefix. Due alerts are still sent."""
-
-    def named(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
-        return column.startswith(prefix, autoescape=True)
-
-    parameters = {spec.table: spec.key[0] for spec in PARAMETER_TABLES.values()}
+    pattern = f"{like_literal(prefix)}%"
     with database.exclusive() as connection, naming_author(connection):
-        of_jobs = connection.scalars(sa.select(job_control.c.run_id).where(named(job_control.c.job_name))).all()
-        of_flows = connection.scalars(sa.select(flow_runs.c.run_id).where(named(flow_runs.c.name))).all()
-        connection.execute(flow_tasks.delete().where(flow_tasks.c.run_id.in_(of_flows)))
-        for table in reversed(metadata.sorted_tables):
-            tests = [named(table.c[name]) for name in ("job_name", parameters.get(table)) if name and name in table.c]
-            tests += [table.c.run_id.in_([*of_jobs, *of_flows])] if "run_id" in table.c else []
+        ids = connection.values(f"SELECT run_id FROM job_control WHERE job_name {_HAS_PREFIX}", pattern=pattern)
+        ids += connection.values(f"SELECT run_id FROM flow_runs WHERE name {_HAS_PREFIX}", pattern=pattern)
+        for name, table in TABLES.items():
+            named = {"job_name", *table.key[: name in PARAMETER_TABLES]} & table.columns.keys()
+            tests = [f"{column} {_HAS_PREFIX}" for column in named] + ["run_id IN :ids"] * ("run_id" in table.columns)
             if tests:
-                settled = [table.c.due_at.is_(None)] if table is event_outbox else []
-                connection.execute(table.delete().where(sa.or_(*tests), *settled))
+                settled = " AND due_at IS NULL" if name == "event_outbox" else ""
+                connection.execute(
+                    f"DELETE FROM {name} WHERE ({' OR '.join(tests)}){settled}", pattern=pattern, ids=ids
+                )

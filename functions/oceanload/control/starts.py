@@ -4,21 +4,22 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-import sqlalchemy as sa
-
 from oceanload.control import flows
+from oceanload.control.connection import Record, page
 from oceanload.control.database import Database
-from oceanload.control.tables.flows import flow_runs, flow_tasks
-from oceanload.control.tables.runs import job_control
 from oceanload.model.runs import OF_A_TASK, Status
 from oceanload.model.tasks import RUNNING, WAITING
 
-_starts, _tasks, _runs = flow_runs.c, flow_tasks.c, job_control.c
-_SUMMED = ("rows_extracted", "rows_inserted", "rows_updated", "rows_deleted", "bytes_billed")
-_OUTSIDE_FLOW_RUNS = sa.and_(
-    ~sa.func.coalesce(_runs.request_id, "").startswith(OF_A_TASK), ~sa.exists().where(_tasks.job_run_id == _runs.run_id)
-)
 _IDS_IN_A_QUERY = 500
+_ENDING = "status, started_at, finished_at, error"
+_OUTSIDE_FLOW_RUNS = (
+    f"COALESCE(request_id, '') NOT LIKE '{OF_A_TASK}%' "
+    "AND NOT EXISTS (SELECT 1 FROM flow_tasks WHERE job_run_id = job_control.run_id)"
+)
+# Several steps of a flow may share one run, and the union counts it once.
+_MEMBERS = """
+SELECT run_id AS start_id, job_run_id AS run_id FROM flow_tasks WHERE run_id IN :ids AND job_run_id IS NOT NULL
+UNION SELECT run_id, run_id FROM job_control WHERE run_id IN :ids"""
 
 
 class StartRecord(NamedTuple):
@@ -54,77 +55,69 @@ class Failure(NamedTuple):
 
 
 def newest(database: Database, since: datetime, limit: int | None = None, offset: int = 0) -> list[StartRecord]:
-    end = None if limit is None else offset + limit
-    found = _find(database, _starts.started_at >= since, _runs.started_at >= since, end)
+    end, recent = None if limit is None else offset + limit, "started_at >= :since"
+    found = _flow_runs(database, recent, end, since=since) + _lone_runs(database, recent, end, since=since)
     return sorted(found, key=lambda start: start.started_at, reverse=True)[offset:end]
 
 
 def by_id(database: Database, start_id: str) -> StartRecord | None:
-    return next(iter(_find(database, _starts.run_id == start_id, _runs.run_id == start_id, 1)), None)
+    found = _flow_runs(database, "run_id = :id", id=start_id) or _lone_runs(database, "run_id = :id", id=start_id)
+    return next(iter(found), None)
 
 
 def by_request(database: Database, request_id: str) -> StartRecord | None:
-    return next(iter(_find(database, _starts.request_id == request_id, sa.false(), 1)), None)
+    return next(iter(_flow_runs(database, "request_id = :id", id=request_id)), None)
 
 
 def earlier(database: Database, start: StartRecord, limit: int) -> list[StartRecord]:
     """Returns the finished starts of the same name that came before `start`, newest first."""
-    together = sa.and_(
-        _starts.schedule == start.request.get("schedule"),
-        _starts.name == start.name,
-        _starts.started_at < start.started_at,
-        _starts.finished_at.is_not(None),
-    )
-    alone = sa.and_(_runs.job_name == start.name, _runs.started_at < start.started_at, _runs.finished_at.is_not(None))
-    if start.is_flow_run:
-        return _find(database, together, sa.false(), limit)
-    return _find(database, sa.false(), alone, limit)
+    before = "started_at < :moment AND finished_at IS NOT NULL"
+    if not start.is_flow_run:
+        return _lone_runs(database, f"job_name = :name AND {before}", limit, name=start.name, moment=start.started_at)
+    schedule = start.request.get("schedule")
+    same = f"{'schedule IS NULL' if schedule is None else 'schedule = :schedule'} AND name = :name AND {before}"
+    return _flow_runs(database, same, limit, schedule=schedule, name=start.name, moment=start.started_at)
 
 
-def _find(
-    database: Database, together: sa.ColumnElement[bool], alone: sa.ColumnElement[bool], limit: int | None
-) -> list[StartRecord]:
-    """Returns up to `limit` flow runs that meet `together`, and up to `limit` lone job runs that meet `alone`."""
-    ending = "status", "started_at", "finished_at", "error"
-    flows_query = sa.select(*_starts["run_id", "name", "start", *ending]).where(together)
-    runs_query = sa.select(*_runs["run_id", "job_name", "kind", *ending]).where(alone, _OUTSIDE_FLOW_RUNS)
+def _flow_runs(database: Database, where: str, limit: int | None = None, **parameters: object) -> list[StartRecord]:
+    query = f"SELECT run_id, name, start, {_ENDING} FROM flow_runs WHERE {where} ORDER BY started_at DESC"
     with database.reading() as connection:
-        of_flows = connection.execute(flows_query.order_by(_starts.started_at.desc()).limit(limit)).all()
-        of_runs = connection.execute(runs_query.order_by(_runs.started_at.desc()).limit(limit)).all()
-    return [StartRecord._make((*row, True)) for row in of_flows] + [
+        return [StartRecord._make((*row.values(), True)) for row in connection.rows(query + page(limit), **parameters)]
+
+
+def _lone_runs(database: Database, where: str, limit: int | None = None, **parameters: object) -> list[StartRecord]:
+    query = f"SELECT run_id, job_name, kind, {_ENDING} FROM job_control WHERE {where} AND {_OUTSIDE_FLOW_RUNS}"
+    with database.reading() as connection:
+        rows = connection.rows(f"{query} ORDER BY started_at DESC{page(limit)}", **parameters)
+    return [
         StartRecord._make((run_id, job, {"names": [job], "kind": kind}, *rest, False))
-        for run_id, job, kind, *rest in of_runs
+        for run_id, job, kind, *rest in map(dict.values, rows)
     ]
 
 
-def _members(ids: Sequence[str]) -> sa.Subquery:
-    """Pairs of `start_id` and `run_id`. Several steps of a flow may share one run, and the union counts it once."""
-    of_flows = sa.select(_tasks.run_id.label("start_id"), _tasks.job_run_id.label("run_id"))
-    alone = sa.select(_runs.run_id.label("start_id"), _runs.run_id).where(_runs.run_id.in_(ids))
-    return sa.union(of_flows.where(_tasks.run_id.in_(ids), _tasks.job_run_id.is_not(None)), alone).subquery()
-
-
-def _in_pieces(ids: Collection[str]) -> list[list[str]]:
+def _in_pieces(database: Database, query: str, ids: Collection[str]) -> list[Record]:
+    """Runs a query that takes `:ids`, for a few hundred ids at a time."""
     listed = list(ids)
-    return [listed[first : first + _IDS_IN_A_QUERY] for first in range(0, len(listed), _IDS_IN_A_QUERY)]
+    pieces = (listed[first : first + _IDS_IN_A_QUERY] for first in range(0, len(listed), _IDS_IN_A_QUERY))
+    with database.reading() as connection:
+        return [row for piece in pieces for row in connection.rows(query, ids=piece)]
 
 
 def totals(database: Database, ids: Collection[str]) -> dict[str, Totals]:
-    found = dict.fromkeys(ids, Totals())
-    with database.reading() as connection:
-        for members in map(_members, _in_pieces(ids)):
-            sums = sa.select(members.c.start_id, sa.func.count(), *(sa.func.sum(_runs[name]) for name in _SUMMED))
-            query = sums.join_from(members, job_control, members.c.run_id == _runs.run_id).group_by(members.c.start_id)
-            found |= {start_id: Totals(*map(int, counts)) for start_id, *counts in connection.execute(query)}
+    found, sums = dict.fromkeys(ids, Totals()), ", ".join(f"SUM({name}) AS {name}" for name in Totals._fields[1:])
+    query = (
+        f"SELECT start_id, COUNT(*) AS runs, {sums} FROM ({_MEMBERS}) members "
+        "JOIN job_control ON job_control.run_id = members.run_id GROUP BY start_id"
+    )
+    for start_id, *counts in map(dict.values, _in_pieces(database, query, ids)):
+        found[start_id] = Totals(*map(int, counts))
     return found
 
 
 def run_ids(database: Database, ids: Collection[str]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {start_id: [] for start_id in ids}
-    with database.reading() as connection:
-        for members in map(_members, _in_pieces(ids)):
-            for start_id, run_id in connection.execute(members.select().order_by(members.c.run_id)):
-                found[start_id].append(run_id)
+    for row in _in_pieces(database, f"{_MEMBERS} ORDER BY 2", ids):
+        found[row["start_id"]].append(row["run_id"])
     return found
 
 
@@ -137,39 +130,30 @@ def failures(database: Database, starts: Sequence[StartRecord]) -> dict[str, lis
         start.id: [Failure(start.name, start.id, start.error)] if start.error and not start.is_flow_run else []
         for start in starts
     }
-    has_members = sa.exists().where(flow_tasks.alias().c.parent_id == _tasks.task_id)
-    failed = sa.select(*_tasks["run_id", "name", "action", "target", "step_no", "job_run_id", "error"]).where(
-        _tasks.status == Status.FAILED.value, _tasks.job_run_id.is_not(None) | ~has_members
+    has_members = "EXISTS (SELECT 1 FROM flow_tasks child WHERE child.parent_id = flow_tasks.task_id)"
+    failed = (
+        "SELECT run_id, name, action, target, step_no, job_run_id, error FROM flow_tasks WHERE run_id IN :ids "
+        f"AND status = '{Status.FAILED}' AND (job_run_id IS NOT NULL OR NOT {has_members}) ORDER BY task_id"
     )
-    with database.reading() as connection:
-        for ids in _in_pieces(found):
-            for task in connection.execute(failed.where(_tasks.run_id.in_(ids)).order_by(_tasks.task_id)):
-                name = task.name or f"step {task.step_no}" if task.action == "sql" else task.target
-                found[task.run_id].append(Failure(name, task.job_run_id, task.error or ""))
+    for task in _in_pieces(database, failed, found):
+        name = task["name"] or f"step {task['step_no']}" if task["action"] == "sql" else task["target"]
+        found[task["run_id"]].append(Failure(name, task["job_run_id"], task["error"] or ""))
     return found
 
 
 def containing(database: Database, job_run_ids: Collection[str]) -> dict[str, tuple[str, str]]:
     """For each run that a flow run opened or resumed, the id and name of the last such flow run."""
-    query = sa.select(_tasks.job_run_id, _starts.run_id, _starts.name).join_from(
-        flow_tasks, flow_runs, _tasks.run_id == _starts.run_id
+    query = (
+        "SELECT job_run_id, flow_runs.run_id, flow_runs.name FROM flow_tasks "
+        "JOIN flow_runs ON flow_runs.run_id = flow_tasks.run_id WHERE job_run_id IN :ids ORDER BY task_id"
     )
-    with database.reading() as connection:
-        return {
-            run_id: (start_id, name)
-            for ids in _in_pieces(job_run_ids)
-            for run_id, start_id, name in connection.execute(
-                query.where(_tasks.job_run_id.in_(ids)).order_by(_tasks.task_id)
-            )
-        }
+    return {row["job_run_id"]: (row["run_id"], row["name"]) for row in _in_pieces(database, query, job_run_ids)}
 
 
 def failed_with(database: Database, job_run_ids: Collection[str]) -> set[str]:
     """The flow runs in which one of these job runs failed."""
-    query = sa.select(_tasks.run_id).where(_tasks.error.is_not(None))
-    with database.reading() as connection:
-        pieces = (query.where(_tasks.job_run_id.in_(ids)) for ids in _in_pieces(job_run_ids))
-        return {start_id for piece in pieces for start_id in connection.scalars(piece)}
+    query = "SELECT run_id FROM flow_tasks WHERE error IS NOT NULL AND job_run_id IN :ids"
+    return {row["run_id"] for row in _in_pieces(database, query, job_run_ids)}
 
 
 def outstanding_work(database: Database) -> dict[str, set[str | None]]:
@@ -177,15 +161,16 @@ def outstanding_work(database: Database) -> dict[str, set[str | None]]:
 
     None stands for work that has no job run yet.
     """
-    pending = sa.select(_tasks.run_id, _tasks.job_run_id).distinct()
-    unfinished = _tasks.finished_at.is_(None), (_tasks.action != "group") | (_tasks.status == WAITING)
-    unannounced = sa.select(_runs.run_id).where(_runs.announced == sa.false(), _runs.finished_at.is_not(None))
+    unfinished = f"run_id IN :alive AND finished_at IS NULL AND (action <> 'group' OR status = '{WAITING}')"
+    unannounced = "job_run_id IN (SELECT run_id FROM job_control WHERE announced = FALSE AND finished_at IS NOT NULL)"
     found: dict[str, set[str | None]] = {}
     with database.reading() as connection:
         open_runs = flows.find_runs(connection, status=(*RUNNING, WAITING))
         alive = [run.run_id for run in open_runs if run.status == WAITING or not flows.is_dead(connection, run)]
         # A run ends before its task does, so querying in this order misses no run that ends between the two queries.
-        for conditions in ((_tasks.run_id.in_(alive), *unfinished), (_tasks.job_run_id.in_(unannounced),)):
-            for start_id, run_id in connection.execute(pending.where(*conditions)):
-                found.setdefault(start_id, set()).add(run_id)
+        for pending in (unfinished, unannounced):
+            for row in connection.rows(
+                f"SELECT DISTINCT run_id, job_run_id FROM flow_tasks WHERE {pending}", alive=alive
+            ):
+                found.setdefault(row["run_id"], set()).add(row["job_run_id"])
     return found

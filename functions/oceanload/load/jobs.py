@@ -104,7 +104,7 @@ class Jobs:
 
     def began(self, *names: str) -> bool:
         """Whether any of these jobs has been submitted."""
-        return not warehouse_jobs.names(self.services.control, self.run).isdisjoint(names)
+        return warehouse_jobs.any_began(self.services.control, self.run, names)
 
     def finished(self, name: str) -> bool:
         last = self._latest(name)

@@ -8,9 +8,8 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
-import sqlalchemy as sa
-
 from oceanload.control import undo as undo_points
+from oceanload.control.connection import Connection
 from oceanload.control.parts import Overtaken
 from oceanload.control.runs import set_state
 from oceanload.load import integrity, mirrors, registry, undo
@@ -115,7 +114,7 @@ def _record(jobs: Jobs, accepted: Shape, renaming: Renaming) -> Shape:
         return _store(connection, jobs.run, accepted, replace(accepted, renaming=renaming))
 
 
-def _store(connection: sa.Connection, run: Run, before: Shape, after: Shape) -> Shape:
+def _store(connection: Connection, run: Run, before: Shape, after: Shape) -> Shape:
     """Stores the accepted schema if it still equals `before`, so that the slower of two calls cannot set it back."""
     stored = undo_points.stored_state(connection, run.job_name, files=())["state"]["accepted_schema"]
     if stored is None or from_json(Shape, stored) != before:

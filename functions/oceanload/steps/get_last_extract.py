@@ -6,9 +6,8 @@ from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
-import sqlalchemy as sa
-
 from oceanload.control import parts
+from oceanload.control.connection import Connection
 from oceanload.control.runs import (
     advance,
     end_run,
@@ -166,7 +165,7 @@ def _end_idle(call: Call, planner: Planner, warnings: list[str]) -> None:
 
 
 @contextmanager
-def _planning_transaction(call: Call) -> Iterator[sa.Connection]:
+def _planning_transaction(call: Call) -> Iterator[Connection]:
     """Opens the transaction that stores the outcome of planning. If calls overlap, only the first may store one."""
     with call.services.runs.fenced(call.run) as connection:
         if phase_of(connection, call.run) != Phase.CLAIMED:
@@ -186,7 +185,7 @@ def _window(plan: Plan) -> dict[str, Any]:
     return values | {"from_date": start} | ({"to_date": window.upper} if window and window.upper else {})
 
 
-def _record_drift(connection: sa.Connection, run: Run, plan: Plan, known: list[dict[str, str]]) -> None:
+def _record_drift(connection: Connection, run: Run, plan: Plan, known: list[dict[str, str]]) -> None:
     current = [asdict(drift) for drift in plan.shape.drifts]
     for drift in current:
         if drift not in known:
@@ -196,7 +195,7 @@ def _record_drift(connection: sa.Connection, run: Run, plan: Plan, known: list[d
         set_state(connection, run, drift=current)
 
 
-def _stop(connection: sa.Connection, run: Run, plan: Plan, warnings: list[str]) -> None:
+def _stop(connection: Connection, run: Run, plan: Plan, warnings: list[str]) -> None:
     drift = plan.change.stop
     assert drift
     message = (

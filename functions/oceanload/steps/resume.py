@@ -7,12 +7,11 @@ row was read, so any change made in between is found: by the new run if it can, 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-import sqlalchemy as sa
-
 from oceanload.changes.planning import Planning
 from oceanload.changes.reading import Reading
 from oceanload.changes.row_versions import planned_version
 from oceanload.control import parts, positions
+from oceanload.control.connection import Connection
 from oceanload.control.database import now
 from oceanload.extract import inherited, reads
 from oceanload.extract.inherited import Inherited
@@ -42,7 +41,7 @@ class Resumption:
     plan: Plan
     inherited: Inherited
 
-    def record(self, connection: sa.Connection, run: Run) -> None:
+    def record(self, connection: Connection, run: Run) -> None:
         own_notes = FINDINGS, inherited.NOTE, _CATCH_UP_NOTE, masking.BEGUN_NOTE
         parts.hand_over(connection, self.dead, run, own_notes)
         positions.add_note(connection, run, inherited.NOTE, to_json(self.inherited))

@@ -5,9 +5,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-import sqlalchemy as sa
-
 from oceanload.control import undo as store
+from oceanload.control.connection import Connection
 from oceanload.control.runs import end_run, record_difference, set_run, set_state
 from oceanload.load import feed, images, integrity, inverse, last_change, load_log, undo, watermarks
 from oceanload.load.context import Load
@@ -170,7 +169,7 @@ def _restore(call: Call, point: Point) -> tuple[Point, dict[str, Any], dict[str,
     return point, of_run, of_job, _rebuild_targets(jobs, point)
 
 
-def _put_back(connection: sa.Connection, run: Run, point: Point, of_job: dict[str, Any]) -> None:
+def _put_back(connection: Connection, run: Run, point: Point, of_job: dict[str, Any]) -> None:
     store.put_back(connection, run, point)
     set_state(connection, run, **of_job)
     store.save(connection, replace(point, stage="spent"))

@@ -7,7 +7,6 @@ import pytest
 
 from oceanload.authoring.params.export import export
 from oceanload.control.parameters import write_rows
-from oceanload.control.tables import PARAMETER_TABLES
 from oceanload.runtime.errors import ParameterError
 
 TEXTS = ["=1+1", "+1", "-A", "@x", "'+', '-'", "' =x", "007", "1e5", 'a,b;"c"', "a\r\nb\rc\nd\x01e", "_x000D_", "日本"]
@@ -31,7 +30,7 @@ def test_round_trip(awkward, name):
     export(before, awkward.folder / name)
     assert awkward.load(name).changes == []
     with awkward.database.writing() as connection:
-        connection.execute(PARAMETER_TABLES["job_groups"].table.delete())
+        connection.execute("DELETE FROM job_groups")
     awkward.load(name)
     assert awkward.catalog() == before
 

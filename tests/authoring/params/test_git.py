@@ -35,8 +35,8 @@ def test_parameters_go_to_another_control_database_with_a_removal(world, command
     production.load("u")
 
     with world.services.control.writing() as connection:
-        connection.exec_driver_sql("DELETE FROM job_parameters WHERE job_name = 'u'")
-        connection.exec_driver_sql("DELETE FROM job_classes")
+        connection.execute("DELETE FROM job_parameters WHERE job_name = 'u'")
+        connection.execute("DELETE FROM job_classes")
     world.job(filter=None)
     assert "- job_parameters: u" in deploy("--dry-run")
     assert names(production) == ["t", "u"]
@@ -97,7 +97,7 @@ def test_a_rename_is_told_how_to_keep_its_table_and_then_goes_on(world, command)
     assert "set watermark_key to t, stg_table to STG.t, ods_table to ODS.t." in told
     assert "rows of job_checks still name t, and do not apply to new." in told
     with world.services.control.writing() as connection:
-        connection.exec_driver_sql("UPDATE job_checks SET job_name = 'new'")
+        connection.execute("UPDATE job_checks SET job_name = 'new'")
 
     file = write(world, f"{header},watermark_key,stg_table,ods_table\n{row},t,STG.t,ODS.t\n")
     assert command("params", "import", file, "--prune").stderr == ""
@@ -115,7 +115,7 @@ def test_a_renamed_file_job_loads_no_file_again(world):
     world.job("a", connection="drop", source_table="*.csv", additional_filter="incremental", **targets)
     for number, name in enumerate(["a", "b", "a"]):
         with world.services.control.writing() as connection:
-            connection.exec_driver_sql(f"UPDATE job_parameters SET job_name = '{name}'")
+            connection.execute(f"UPDATE job_parameters SET job_name = '{name}'")
         drop.put(f"{number}.csv", f"n,v\n{number},x\n")
         assert world.load(name).rows_extracted == 1
     assert world.rows(columns="n") == [("0",), ("1",), ("2",)]

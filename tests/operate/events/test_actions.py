@@ -9,7 +9,8 @@ from oceanload.control import outbox
 from oceanload.operate.flows.run_controls import cancel
 from oceanload.steps.get_last_extract import get_last_extract
 from oceanload.steps.run_job import continue_run
-from support.alerts import backdate, rule, stored, watch
+from support.alerts import rule, watch
+from support.control import backdate, stored
 from support.mail import mail_server, self_signed
 
 MARKUP = "<!channel> & [a](b) Größe"

@@ -10,7 +10,8 @@ from oceanload.operate.flows import liveness, local, new_run
 from oceanload.operate.flows.start import Start
 from oceanload.steps.get_last_extract import get_last_extract
 from oceanload.steps.run_job import continue_run
-from support.alerts import backdate, rule, stored, watch
+from support.alerts import rule, watch
+from support.control import backdate, stored
 
 MINUTE = timedelta(minutes=1)
 

@@ -10,7 +10,8 @@ from oceanload.operate.flows import dispatch, jobs, liveness, local, new_run
 from oceanload.operate.flows.report import report
 from oceanload.operate.flows.start import Start
 from oceanload.steps.run_job import continue_run
-from support.alerts import backdate, rule, watch
+from support.alerts import rule, watch
+from support.control import backdate
 from support.mail import mail_server
 
 GONE = ("gone_a", "gone_b", "gone_c")

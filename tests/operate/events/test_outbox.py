@@ -10,7 +10,8 @@ import pytest
 from oceanload.control import outbox
 from oceanload.model.events import live_rules
 from oceanload.operate.events import emitter
-from support.alerts import SECRET_PATH, backdate, rule, stored, watch
+from support.alerts import SECRET_PATH, rule, watch
+from support.control import backdate, stored
 from support.processes import HOST, free_port
 
 

@@ -4,13 +4,14 @@ from datetime import timedelta
 
 import pytest
 
-from oceanload.control.tables import metadata
+from oceanload.control.tables import TABLES
 from oceanload.operate.retention import clear_old
 from oceanload.steps import calls
 from oceanload.steps.get_last_extract import get_last_extract
 from oceanload.steps.run_job import continue_run
 from oceanload.steps.source_to_gcs import source_to_gcs
-from support.alerts import TABLE, backdate, rule, stored, watch
+from support.alerts import TABLE, rule, watch
+from support.control import backdate, stored
 from support.google_cloud import storage_client
 
 
@@ -48,8 +49,8 @@ def test_files_go_first_and_records_later_but_never_the_last(w):
     assert (with_files(w), recorded(w)) == (set(), {first, last})
     clear(w, 400)
     assert recorded(w) == {last}
-    for table in metadata.tables.values():
-        if "run_id" in table.c:
+    for table in TABLES.values():
+        if "run_id" in table.columns:
             assert first not in {row.run_id for row in stored(w, table.name)}, table.name
     assert (w.load().rows_inserted, w.rows(columns="id")) == (0, [(1,)])
 

@@ -10,7 +10,8 @@ import pytest
 from oceanload.control.database import Database, now
 from oceanload.operate.retention import clear_old
 from oceanload.operate.schedules.forecast import forecast
-from support.alerts import TABLE, backdate, rule, stored, watch, webhook
+from support.alerts import TABLE, rule, watch, webhook
+from support.control import backdate, stored
 
 pytestmark = pytest.mark.slow
 

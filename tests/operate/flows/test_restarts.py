@@ -15,7 +15,7 @@ from oceanload.operate.flows.run_controls import cancel
 from oceanload.operate.flows.start import Start
 from oceanload.runtime.errors import AlreadyRunning, ParameterError, Refused, Unavailable
 from oceanload.steps import gcs_to_stg_ods, run_job
-from support.alerts import backdate
+from support.control import backdate
 from support.flows import (
     FAILED,
     OK,

@@ -17,6 +17,7 @@ from oceanload.operate.flows.report import flow_history, report
 from oceanload.operate.flows.run_controls import cancel
 from oceanload.runtime.errors import Unavailable
 from oceanload.steps import source_to_gcs
+from support.control import stored
 from support.flows import FAILED, OK, define, note, notes, path, python, tables, until_exists
 from support.functions import function_servers
 from support.processes import eventually
@@ -26,11 +27,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.warehouse_file]
 
 
 def job_runs(world):
-    with world.services.control.reading() as connection:
-        return [
-            tuple(row)
-            for row in connection.exec_driver_sql("SELECT job_name, status FROM job_control ORDER BY 1, started_at")
-        ]
+    return [(run.job_name, run.status) for run in stored(world, "job_control", "TRUE ORDER BY job_name, started_at")]
 
 
 def big_table(world, name, rows, **cells):

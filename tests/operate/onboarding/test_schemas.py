@@ -123,7 +123,7 @@ def test_a_group_with_masks_adds_new_jobs_disabled(followed, command):
 def test_a_masked_job_that_was_deleted_does_not_come_back_unmasked(followed, command):
     followed.job("src_a", masks="v:drop")
     with followed.services.control.writing() as connection:
-        connection.exec_driver_sql("DELETE FROM job_parameters")
+        connection.execute("DELETE FROM job_parameters")
     result = run(command, "erp")
     assert "an earlier job of this table had masks" in result["warnings"][0]
     assert [job["job"] for job in result["jobs"]] == ["src_b"]

@@ -14,7 +14,8 @@ from oceanload.model.schedule import Schedule, cron, live_schedules, parse_sched
 from oceanload.operate.schedules.background import LocalScheduler
 from oceanload.operate.schedules.forecast import MAX_RUNS, forecast
 from oceanload.steps.get_last_extract import get_last_extract
-from support.alerts import TABLE, backdate, rule, stored, watch, webhook
+from support.alerts import TABLE, rule, watch, webhook
+from support.control import backdate, stored
 
 MONDAY = datetime(2024, 3, 4, 5)
 SECOND, HOUR, DAY = timedelta(seconds=1), timedelta(hours=1), timedelta(days=1)

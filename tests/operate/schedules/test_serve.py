@@ -7,7 +7,8 @@ import pytest
 import requests
 
 from oceanload.http import FUNCTIONS
-from support.alerts import TABLE, backdate, rule, stored, watch, webhook
+from support.alerts import TABLE, rule, watch, webhook
+from support.control import backdate, stored
 from support.processes import eventually, free_port, serve
 from support.world import OCEANLOAD
 

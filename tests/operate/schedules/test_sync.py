@@ -6,7 +6,6 @@ import pytest
 from flask import Request
 from google.cloud.scheduler_v1 import Job
 
-from oceanload.control.tables.parameters import schedules
 from oceanload.http import handling
 from oceanload.http.schedules import sync_schedules
 from oceanload.operate.schedules.cloud import Deployment, job_id
@@ -59,7 +58,7 @@ def test_a_schedule_through_its_life(world, scheduler):
     assert (job(scheduler).state, job(scheduler).schedule) == (Job.State.ENABLED, "0 1 * * *")
 
     with world.services.control.writing() as connection:
-        connection.execute(schedules.delete())
+        connection.execute("DELETE FROM schedules")
     world.put("schedules", name="never_on", cron="* * * * *", enabled="false")
     assert synced(world) == ["delete weekly"]
     assert scheduler.jobs == {}

@@ -6,7 +6,6 @@ import time
 from datetime import timedelta
 
 import pytest
-import sqlalchemy as sa
 
 from oceanload.changes import files
 from oceanload.operate.dismiss import dismiss_rejects
@@ -37,8 +36,8 @@ def ids(world) -> str:
 
 def as_the_first_release_left_it(world):
     with world.services.control.writing() as connection:
-        connection.execute(sa.text("UPDATE file_ledger SET arrived_at = NULL, checksum = NULL"))
-        connection.execute(sa.text("DELETE FROM file_layouts"))
+        connection.execute("UPDATE file_ledger SET arrived_at = NULL, checksum = NULL")
+        connection.execute("DELETE FROM file_layouts")
 
 
 def test_the_newer_version_by_delta_columns_wins_whichever_file_has_it(keyed, drop):

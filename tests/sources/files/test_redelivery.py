@@ -45,7 +45,7 @@ def as_release_left_it(world, drop, release):
             cleared = "content = NULL, last_seen = NULL, modified_at = NULL, missing = NULL, superseded = NULL"
             cleared += ", arrived_at = NULL" * (release == "0.1")
             change = f"UPDATE file_ledger SET digest = :listed, checksum = :summed, {cleared} WHERE file = :name"
-            connection.execute(sa.text(change), {"listed": listed, "summed": summed, "name": file.name})
+            connection.execute(change, listed=listed, summed=summed, name=file.name)
 
 
 @pytest.mark.parametrize("mode", ["incremental", None])
@@ -280,7 +280,7 @@ def test_the_upgrade_lets_jobs_with_a_key_go_on_appending(tmp_path):
     database = Database(f"sqlite:///{tmp_path}/control.db")
     config = Config()
     config.set_main_option("script_location", "oceanload.control:migrations")
-    with database.writing() as connection:
+    with database.administering() as connection:
         config.attributes["connection"] = connection
         command.upgrade(config, "0002")
         for job, key in (("keyed_files", "id"), ("keyless_files", " "), ("table", "id")):
@@ -290,7 +290,7 @@ def test_the_upgrade_lets_jobs_with_a_key_go_on_appending(tmp_path):
                 entry = "(job_name, digest, file, run_id, to_date) VALUES (:job, '', '', '', '2024-01-01')"
                 connection.execute(sa.text(f"INSERT INTO file_ledger {entry}"), cells)
     database.migrate()
-    with database.reading() as connection:
+    with database.administering() as connection:
         found = connection.execute(sa.text("SELECT job_name, on_file_change FROM job_parameters ORDER BY 1")).all()
     database.close()
     assert found == [("keyed_files", "append"), ("keyless_files", None), ("table", None)]

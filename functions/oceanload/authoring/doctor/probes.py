@@ -35,7 +35,7 @@ def is_bigquery(services: Services) -> bool:
 def control(services: Services) -> str:
     rows = len(services.catalog().tables["job_parameters"])
     with services.control.exclusive() as opened:
-        return f"{opened.dialect.name}, up to date and writable. Jobs: {rows:,}."
+        return f"{opened.dialect}, up to date and writable. Jobs: {rows:,}."
 
 
 def bucket(services: Services, location: str) -> str:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from oceanload.control import flows, self_test
+from oceanload.control import flows, warehouse_jobs
 from oceanload.control.parameters import write_rows
 from oceanload.load.jobs import job_id
 from oceanload.model.runs import Run, Status
@@ -126,7 +126,7 @@ class Sandbox:
             found += [f"execution {name.rpartition('/')[2]}" for _, name in self.started[-1:] if name]
             runs = self.runs() if self.started else []
             for run in ([each for each in runs if each.error] or runs)[:3]:
-                jobs = self_test.warehouse_jobs_of(self.services.control, run.run_id)
+                jobs = warehouse_jobs.of_run(self.services.control, run.run_id)
                 found.append(f"run {run.run_id}")
                 found += [f"job {job_id(run.run_id, j.name, j.attempt)}" for j in jobs if j.state != "done"][-3:]
         return f"See {', '.join(found)}." if found else ""

@@ -13,7 +13,7 @@ from decimal import Decimal
 from oceanload.authoring.doctor.examination import enabled_jobs
 from oceanload.authoring.doctor.probes import execute, is_bigquery
 from oceanload.authoring.doctor.sandbox import DELTA, NotApplicable, Sandbox, require
-from oceanload.control import flows, parts, self_test
+from oceanload.control import flows, outbox, parts
 from oceanload.load import protection, watermarks
 from oceanload.model import names
 from oceanload.model.runs import TASKS, Phase, Run, Status
@@ -244,7 +244,7 @@ def failure(sandbox: Sandbox) -> str:
         announce(services)
     sent = sandbox.wait_for(
         "the alert was sent",
-        lambda: [each for each in self_test.alerts_of(services.control, sandbox.name) if each.due_at is None],
+        lambda: [each for each in outbox.of_rule(services.control, sandbox.name) if each.due_at is None],
     )[0]
     require(
         not sent.error and cause in sent.details["cause"], f"the alert lacks the cause: {sent.error or sent.details}"

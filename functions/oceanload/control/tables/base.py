@@ -1,32 +1,44 @@
 """The building blocks of the control database's tables, as queries see them. Only the migrations create tables."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
-
-import sqlalchemy as sa
+from typing import Literal
 
 from oceanload.model.rows import Row, read_row
 from oceanload.runtime.errors import ParameterError
 from oceanload.runtime.frozen import frozen
 
-metadata = sa.MetaData()
-
-Name = sa.String(128)
-Moment = sa.DateTime()
-"""The type of a time column. Its values are in UTC, unless the column says otherwise."""
-LongText = sa.Text()
-Json = sa.JSON(none_as_null=True)
+Kind = Literal["plain", "time", "json", "flag"]
+"""How a column's values are stored. Text and numbers are plain. A time is in UTC, unless its column says otherwise."""
 
 
-def table(name: str, *parts: Any) -> sa.Table:
-    return sa.Table(name, metadata, *parts)
+@frozen
+class Table:
+    name: str
+    key: tuple[str, ...]
+    columns: Mapping[str, Kind]
+    defaults: Mapping[str, object]
+    """The values for cells that an insert leaves out, where the database has no default of its own."""
+    select: str
+    """A SELECT of all the columns, up to and including its FROM clause."""
+
+
+TABLES: dict[str, Table] = {}
+
+
+def table(name: str, key: str, columns: str, **defaults: object) -> Table:
+    """Declares a table. `columns` lists all of its columns, each as `name` or as `name:kind`."""
+    named: Mapping[str, Kind] = {"": "plain", "time": "time", "json": "json", "flag": "flag"}
+    kinds = {column: named[kind] for column, _, kind in (word.partition(":") for word in columns.split())}
+    listed = ", ".join(f'{name}."{column}"' for column in kinds)
+    TABLES[name] = Table(name, tuple(key.split()), kinds, defaults, f"SELECT {listed} FROM {name}")
+    return TABLES[name]
 
 
 @frozen
 class ParameterTable:
     """A table that people edit. Every cell is text, so any SQL client can write it, and blank means the default."""
 
-    table: sa.Table
+    table: Table
     key: tuple[str, ...]
     meanings: Mapping[str, str]
     problems: Callable[[Row], list[ParameterError]]
@@ -46,10 +58,10 @@ def parameter_table(
     meanings: Mapping[str, str],
     problems: Callable[[Row], list[ParameterError]],
     analysts_may_edit: bool = True,
-) -> sa.Table:
-    columns = [sa.Column(c, Name, primary_key=True) if c in key else sa.Column(c, LongText) for c in meanings]
-    PARAMETER_TABLES[name] = ParameterTable(table(name, *columns), key, meanings, problems, analysts_may_edit)
-    return PARAMETER_TABLES[name].table
+) -> Table:
+    declared = table(name, " ".join(key), " ".join(meanings))
+    PARAMETER_TABLES[name] = ParameterTable(declared, key, meanings, problems, analysts_may_edit)
+    return declared
 
 
 def cell_problems(*required: str, **readers: Callable[[str], object]) -> Callable[[Row], list[ParameterError]]:

@@ -1,8 +1,6 @@
 """The rules for events, the outbox of actions, and the progress of the watch and of the clean-up of old runs."""
 
-import sqlalchemy as sa
-
-from oceanload.control.tables.base import Json, LongText, Moment, Name, parameter_table, table
+from oceanload.control.tables.base import parameter_table, table
 from oceanload.model.events import ACTIONS, EVENTS, row_problems
 
 
@@ -26,28 +24,16 @@ event_actions = parameter_table(
     analysts_may_edit=False,
 )
 
+# `due_at` is NULL once the action is done or has been given up. `error` tells those two cases apart.
 event_outbox = table(
     "event_outbox",
-    sa.Column("id", sa.String(32), primary_key=True),
-    sa.Column("rule", Name, nullable=False),
-    sa.Column("event", Name, nullable=False),
-    sa.Column("job_name", Name),
-    sa.Column("run_id", Name, index=True),
-    sa.Column("details", Json, nullable=False),
-    sa.Column("raised_at", Moment, nullable=False),
-    sa.Column("attempts", sa.Integer, nullable=False, default=0),
-    # NULL once the action is done or has been given up. `error` tells those two cases apart.
-    sa.Column("due_at", Moment, index=True),
-    sa.Column("error", LongText),
+    "id",
+    "id rule event job_name run_id details:json raised_at:time attempts due_at:time error",
+    attempts=0,
 )
 
-schedule_state = table(
-    "schedule_state",
-    sa.Column("name", Name, primary_key=True),
-    sa.Column("definition", LongText, nullable=False),
-    sa.Column("seen_at", Moment, nullable=False),
-)
+schedule_state = table("schedule_state", "name", "name definition seen_at:time")
 
-chores = table("chores", sa.Column("name", Name, primary_key=True), sa.Column("done_at", Moment, nullable=False))
+chores = table("chores", "name", "name done_at:time")
 
-cleared_extracts = table("cleared_extracts", sa.Column("run_id", Name, primary_key=True))
+cleared_extracts = table("cleared_extracts", "run_id", "run_id")

@@ -1,8 +1,6 @@
 """The definitions of flows, and the state of whatever was started: flows, groups, schedules and single jobs."""
 
-import sqlalchemy as sa
-
-from oceanload.control.tables.base import Json, LongText, Moment, Name, cell_problems, parameter_table, table
+from oceanload.control.tables.base import cell_problems, parameter_table, table
 from oceanload.model.flow import ACTIONS, step_problems
 
 flow_steps = parameter_table(
@@ -40,60 +38,21 @@ flows = parameter_table(
 
 flow_runs = table(
     "flow_runs",
-    sa.Column("run_id", Name, primary_key=True),
-    sa.Column("name", LongText, nullable=False),
-    sa.Column("schedule", Name),
-    sa.Column("request_id", sa.String(255)),
-    sa.Column("start", Json),
-    sa.Column("status", Name, nullable=False),
-    sa.Column("started_at", Moment, nullable=False),
-    sa.Column("finished_at", Moment),
-    sa.Column("error", LongText),
-    sa.Column("process", sa.String(255)),
-    sa.Column("execution", sa.String(255)),
-    sa.Column("expires_at", Moment),
-    sa.UniqueConstraint("request_id", name="flow_runs_request"),
-    sa.Index("flow_runs_by_status", "status"),
-    sa.Index("flow_runs_by_schedule", "schedule", "started_at"),
-    sa.Index("flow_runs_by_execution", "execution"),
+    "run_id",
+    "run_id name schedule request_id start:json status started_at:time finished_at:time error process execution "
+    "expires_at:time",
 )
 
 flow_tasks = table(
     "flow_tasks",
-    sa.Column("task_id", sa.Integer, primary_key=True),
-    sa.Column("run_id", Name, nullable=False),
-    sa.Column("parent_id", sa.Integer),
-    sa.Column("batch_id", sa.Integer, nullable=False),
-    sa.Column("step_no", sa.Integer),
-    sa.Column("name", LongText),
-    sa.Column("action", Name, nullable=False),
-    sa.Column("target", LongText, nullable=False),
-    sa.Column("spec", Json),
-    sa.Column("request_id", sa.String(255)),
-    sa.Column("job_class", Name),
-    sa.Column("may_stop_batch", sa.Boolean, nullable=False, default=False),
-    sa.Column("status", Name, nullable=False),
-    sa.Column("lane", sa.Integer),
-    sa.Column("not_before", Moment),
-    sa.Column("job_run_id", Name),
-    sa.Column("started_at", Moment),
-    sa.Column("finished_at", Moment),
-    sa.Column("output", LongText),
-    sa.Column("error", LongText),
-    sa.Column("exit_code", sa.Integer, nullable=False, default=0),
-    sa.Column("stopped", sa.Boolean, nullable=False, default=False),
-    sa.Column("announced", sa.Boolean, nullable=False, default=False),
-    sa.Index("flow_tasks_by_run", "run_id", "status"),
-    sa.Index("flow_tasks_by_parent", "parent_id"),
-    sa.Index("flow_tasks_by_action", "action", "status"),
-    sa.Index("flow_tasks_by_job_run", "job_run_id"),
-    sa.Index("flow_tasks_by_request", "request_id"),
-    sa.Index("flow_tasks_unannounced", "action", "announced"),
+    "task_id",
+    "task_id run_id parent_id batch_id step_no name action target spec:json request_id job_class may_stop_batch:flag "
+    "status lane not_before:time job_run_id started_at:time finished_at:time output error exit_code stopped:flag "
+    "announced:flag",
+    may_stop_batch=False,
+    exit_code=0,
+    stopped=False,
+    announced=False,
 )
 
-workflow_executions = table(
-    "workflow_executions",
-    sa.Column("execution", sa.String(255), primary_key=True),
-    sa.Column("steps", sa.Integer, nullable=False),
-    sa.Column("seen_at", Moment, nullable=False),
-)
+workflow_executions = table("workflow_executions", "execution", "execution steps seen_at:time")

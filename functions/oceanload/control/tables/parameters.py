@@ -1,8 +1,6 @@
 """The parameter tables that define loads, and the audit of all parameter tables."""
 
-import sqlalchemy as sa
-
-from oceanload.control.tables.base import LongText, Moment, Name, cell_problems, parameter_table, table
+from oceanload.control.tables.base import cell_problems, parameter_table, table
 from oceanload.model import cells
 from oceanload.model.catalog import DEFAULT_MAX_READS
 from oceanload.model.cells import limit
@@ -85,16 +83,7 @@ job_checks = parameter_table(
 )
 
 # Every change to a parameter table. Triggers write the audit, so it also holds changes made in a SQL client.
+# The database vouches for `account`. `person` is who the program behind that account said it was acting for.
 parameter_audit = table(
-    "parameter_audit",
-    sa.Column("id", sa.Integer, primary_key=True),
-    sa.Column("changed_at", Moment, nullable=False),
-    # The database vouches for `account`. `person` is who the program behind that account said it was acting for.
-    sa.Column("account", sa.String(255)),
-    sa.Column("person", sa.String(255)),
-    sa.Column("table_name", Name, nullable=False),
-    sa.Column("row_name", Name),
-    sa.Column("old_row", LongText),
-    sa.Column("new_row", LongText),
-    sa.Index("parameter_audit_by_row", "table_name", "row_name"),
+    "parameter_audit", "id", "id changed_at:time account person table_name row_name old_row new_row"
 )

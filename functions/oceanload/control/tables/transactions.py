@@ -1,8 +1,6 @@
 """Mappings, and the record of what transaction control did."""
 
-import sqlalchemy as sa
-
-from oceanload.control.tables.base import LongText, Name, parameter_table, table
+from oceanload.control.tables.base import parameter_table, table
 from oceanload.model.mapping import step_problems
 
 mappings = parameter_table(
@@ -26,23 +24,8 @@ mappings = parameter_table(
     analysts_may_edit=False,
 )
 
-commit_totals = table(
-    "commit_totals",
-    sa.Column("run_id", Name, primary_key=True),
-    sa.Column("step", Name, primary_key=True),
-    sa.Column("outcome", Name, primary_key=True),
-    sa.Column("transactions", sa.BigInteger, nullable=False),
-    sa.Column("row_count", sa.BigInteger, nullable=False),
-)
+commit_totals = table("commit_totals", "run_id step outcome", "run_id step outcome transactions row_count")
 
 commit_points = table(
-    "commit_points",
-    sa.Column("run_id", Name, primary_key=True),
-    sa.Column("step", Name, primary_key=True),
-    sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
-    sa.Column("outcome", Name, nullable=False),
-    sa.Column("ended_by", Name, nullable=False),
-    sa.Column("first_row", sa.BigInteger, nullable=False),
-    sa.Column("row_count", sa.BigInteger, nullable=False),
-    sa.Column("last_key", LongText, nullable=False),
+    "commit_points", "run_id step number", "run_id step number outcome ended_by first_row row_count last_key"
 )

@@ -238,7 +238,7 @@ def _out_of_reach(services: Services, searched: Sequence[Holdings], conditions: 
             )
     places += [] if services.warehouse.sql.is_local else _BIGQUERY
     places += [_CLOUD_STORAGE] if any(services.bucket(job.bucket).uri("").startswith("gs://") for job in jobs) else []
-    places += [] if services.control.engine.dialect.name == "sqlite" else [_SERVER]
+    places += [] if services.control.is_sqlite else [_SERVER]
     return [*places, *_ALWAYS]
 
 

@@ -66,7 +66,7 @@ def _current_events(services: Services, catalog: Catalog, entries: list[outbox.E
     withheld = hidden.runs | hidden.starts
     events = {}
     for entry in entries:
-        event = replace(Event(**entry.details), verdict=judged.get(entry.job_name))
+        event = replace(Event(**entry.details), verdict=judged.get(entry.job_name or ""))
         quotes = entry.run_id in withheld and entry.event in ("failure", "warning", "not_in_step")
         events[entry.id] = replace(event, cause=WITHHELD) if quotes else event
     return events

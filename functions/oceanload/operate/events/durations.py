@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-import sqlalchemy as sa
-
+from oceanload.control.connection import Connection
 from oceanload.control.database import Database, now
 from oceanload.control.endings import usual_load
 from oceanload.model.catalog import Catalog
@@ -19,7 +18,7 @@ class Estimate:
     learnt: bool
 
 
-def estimate(connection: sa.Connection, job: str, values: Mapping[str, Any], before: datetime) -> Estimate | None:
+def estimate(connection: Connection, job: str, values: Mapping[str, Any], before: datetime) -> Estimate | None:
     if given := values.get("estimated_duration"):
         return Estimate(given, learnt=False)
     statuses = [Status.COMPLETED, Status.WARNING] + ([] if values.get("exclude_abnormal") else [Status.FAILED])

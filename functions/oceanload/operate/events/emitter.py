@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 
-import sqlalchemy as sa
-
 from oceanload.control import endings, outbox
 from oceanload.control import flows as store
+from oceanload.control.connection import Connection
 from oceanload.control.database import Database, now
 from oceanload.control.runs import open_runs
 from oceanload.model.catalog import Catalog
@@ -41,7 +40,7 @@ def raise_ended(database: Database, catalog: Catalog, rules: Sequence[Rule]) -> 
 
 
 def _ended_events(
-    connection: sa.Connection, catalog: Catalog, rules: Sequence[Rule], runs: Sequence[Run], flows: Sequence[Task]
+    connection: Connection, catalog: Catalog, rules: Sequence[Rule], runs: Sequence[Run], flows: Sequence[Task]
 ) -> Iterator[Event]:
     since = now() - _MAX_EVENT_AGE
     for run in runs:
@@ -73,7 +72,7 @@ def raise_events(database: Database, catalog: Catalog, rules: Sequence[Rule], ev
             outbox.add(connection, new)
 
 
-def _estimate(connection: sa.Connection, run: Run, rules: Sequence[Rule]) -> Estimate | None:
+def _estimate(connection: Connection, run: Run, rules: Sequence[Rule]) -> Estimate | None:
     if run.kind != "load" or not any("over_estimate" in rule.events for rule in rules):
         return None
     return estimate(connection, run.job_name, detection.limits_of(run), run.started_at)

@@ -77,7 +77,7 @@ def due_bundles(database: Database, catalog: Catalog) -> Iterator[Bundle]:
     audiences: dict[_Audience, list[Entry]] = {}
     for entry in entries:
         # One disabled schedule leaves many jobs unscheduled, whenever each of them last ran.
-        start = None if entry.event == "unscheduled" else start_of.get(entry.run_id)
+        start = None if entry.event == "unscheduled" else start_of.get(entry.run_id or "")
         if entry.rule in rules and (start or entry.event == "unscheduled"):
             to_owner = rules[entry.rule].action == "email" and not rules[entry.rule].recipients
             owner = entry.details["owner"] if to_owner else None

@@ -10,10 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-import sqlalchemy as sa
-
 from oceanload.control import endings
 from oceanload.control import flows as store
+from oceanload.control.connection import Connection
 from oceanload.control.database import now
 from oceanload.control.heartbeat import keep_alive
 from oceanload.control.parts import parts_done
@@ -49,7 +48,7 @@ def should_begin(services: Services, catalog: Catalog, first: Task) -> bool:
         )
 
 
-def _is_small(connection: sa.Connection, catalog: Catalog, task: Task) -> bool:
+def _is_small(connection: Connection, catalog: Catalog, task: Task) -> bool:
     """Whether the task is a plain load of a job whose last load was small. A job that has never run is small."""
     spec = task.spec
     if task.action != "job" or spec.kind != "load" or spec.step or spec.from_task or spec.only_task or spec.continues:

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-import sqlalchemy as sa
-
 from oceanload.control import flows as store
+from oceanload.control.connection import Connection
 from oceanload.control.database import now
 from oceanload.model.catalog import Catalog
 from oceanload.model.membership import followed_groups
@@ -39,7 +38,7 @@ def take(
     run_id: str,
     moment: datetime,
     lane: int | None = None,
-    only: Callable[[sa.Connection, Catalog, Task], bool] | None = None,
+    only: Callable[[Connection, Catalog, Task], bool] | None = None,
 ) -> Task | None:
     """Marks the next task that was due at `moment` as running, and returns it. `only` may refuse that task."""
     with editing_tree(services, catalog, run_id) as tree:

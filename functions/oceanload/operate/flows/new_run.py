@@ -4,9 +4,8 @@ import secrets
 from dataclasses import replace
 from itertools import takewhile
 
-import sqlalchemy as sa
-
 from oceanload.control import flows as store
+from oceanload.control.connection import Connection
 from oceanload.control.database import now
 from oceanload.model.catalog import Catalog
 from oceanload.model.flow import task_name
@@ -82,7 +81,7 @@ def queue_follow_up(services: Services, run: Run) -> None:
             )
 
 
-def _new_tree(connection: sa.Connection, catalog: Catalog, start: Start, driver: dict[str, object] | None) -> Tree:
+def _new_tree(connection: Connection, catalog: Catalog, start: Start, driver: dict[str, object] | None) -> Tree:
     started = now()
     run_id = f"{started:%Y%m%d-%H%M%S}-{started:%f}{secrets.token_hex(3)}"
     name = start.schedule or ", ".join(start.names[:3]) + ", ..." * (len(start.names) > 3)
@@ -136,7 +135,7 @@ def _named(catalog: Catalog, start: Start) -> Wanted:
     return [(item, spec) for item in items if not any(Item("group", g) in items for g in groups_of(catalog, item))]
 
 
-def _resumed(connection: sa.Connection, start: Start, wanted: Wanted) -> tuple[Start, Wanted]:
+def _resumed(connection: Connection, start: Start, wanted: Wanted) -> tuple[Start, Wanted]:
     """Narrows a start to what the last run left undone. That run's overrides apply again, unless new ones are given."""
     if start.schedule:
         history = store.find_runs(connection, schedule=start.schedule, limit=_MAX_RESUMES)
@@ -171,14 +170,14 @@ def _resumed(connection: sa.Connection, start: Start, wanted: Wanted) -> tuple[S
     return start, wanted
 
 
-def _last_task(connection: sa.Connection, item: Item) -> Task | None:
+def _last_task(connection: Connection, item: Item) -> Task | None:
     """The item's last task that began, or whose flow run was stopped before the task could begin."""
     begun = store.attempts(connection, 1, action=item.action, target=item.name, started_at=store.FILLED)
     stopped = store.attempts(connection, 1, action=item.action, target=item.name, stopped=True)
     return max(begun + stopped, key=lambda task: task.task_id, default=None)
 
 
-def _require_resumable(connection: sa.Connection, task: Task) -> None:
+def _require_resumable(connection: Connection, task: Task) -> None:
     if task.finished_at is None:
         raise AlreadyRunning(f"{task.target}: flow run {task.run_id} is still going.", "Wait for it, or cancel it.")
     path = store.find_tasks(connection, parent_id=task.task_id) if task.action == "flow" else []
@@ -186,7 +185,7 @@ def _require_resumable(connection: sa.Connection, task: Task) -> None:
         raise ParameterError(f"{task.target}: no step of its last run failed.", "Start it from a step instead.")
 
 
-def _interrupted_follow_ups(connection: sa.Connection, run: FlowRun) -> list[Task]:
+def _interrupted_follow_ups(connection: Connection, run: FlowRun) -> list[Task]:
     return [
         task
         for task in store.find_tasks(connection, run_id=run.run_id, parent_id=None)

@@ -2,9 +2,8 @@
 
 from contextlib import suppress
 
-import sqlalchemy as sa
-
 from oceanload.control import flows as store
+from oceanload.control.connection import Connection
 from oceanload.model import cells
 from oceanload.model.catalog import Catalog
 from oceanload.model.membership import Item, resolve
@@ -61,12 +60,12 @@ def _stop(
     return [], list(filter(None, [services.runs.state(item.name).get("lease_run_id")]))
 
 
-def _below(connection: sa.Connection, task: Task) -> list[Task]:
+def _below(connection: Connection, task: Task) -> list[Task]:
     unfinished = store.find_tasks(connection, parent_id=task.task_id, finished_at=None)
     return [each for child in unfinished for each in (child, *_below(connection, child))]
 
 
-def _cancel_task(connection: sa.Connection, catalog: Catalog, task: Task, reason: str) -> list[Task]:
+def _cancel_task(connection: Connection, catalog: Catalog, task: Task, reason: str) -> list[Task]:
     """Fails one flow or group. The other tasks of its flow run go on."""
     below, error = _below(connection, task), f"{task.target}: {reason}"
     store.stop_tasks(connection, error, task_id=[each.task_id for each in below])
@@ -75,7 +74,7 @@ def _cancel_task(connection: sa.Connection, catalog: Catalog, task: Task, reason
     return [task, *below]
 
 
-def _end_or_wake(connection: sa.Connection, run_id: str, error: str) -> None:
+def _end_or_wake(connection: Connection, run_id: str, error: str) -> None:
     if store.newest_task(connection, run_id=run_id, finished_at=None):
         store.wake(connection, run_id)
     elif store.get_run(connection, run_id).status not in RUNNING:

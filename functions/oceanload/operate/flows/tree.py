@@ -7,9 +7,8 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-import sqlalchemy as sa
-
 from oceanload.control import flows as store
+from oceanload.control.connection import Connection
 from oceanload.control.database import now
 from oceanload.model.catalog import Catalog
 from oceanload.model.flow import OWN_KINDS, Step, flow_name, flow_rows, parse_flow, parse_step
@@ -35,7 +34,7 @@ def editing_tree(services: Services, catalog: Catalog, run_id: str) -> Iterator[
 
 @dataclass
 class Tree:
-    connection: sa.Connection
+    connection: Connection
     catalog: Catalog
     run_id: str
 
