@@ -12,8 +12,15 @@ from oceanload.storage import Bucket
 from oceanload.values.arrow import pq
 
 ROW_GROUP_BYTES = 12 << 20
-# A file is read once and whole. Dictionaries would make it a tenth smaller and take over twice as long to write.
-_OPTIONS = {"compression": "snappy", "use_dictionary": False, "write_statistics": False, "store_schema": False}
+_WORTH_A_THREAD = 1 << 20
+"""A smaller extract is written by the thread that read it."""
+# A dictionary of few values is quick to write and to load. A column that outgrows this small one goes on without it.
+_OPTIONS = {
+    "compression": "snappy",
+    "dictionary_pagesize_limit": 8192,
+    "write_statistics": False,
+    "store_schema": False,
+}
 
 
 class ParquetFiles:
@@ -39,12 +46,12 @@ class ParquetFiles:
         self._hand_over(name, last=True)
 
     def then(self, action: Callable[[], None]) -> None:
-        """Schedules the action for when the ended files are in the bucket, and returns at once."""
-        encoding = self._busy
+        """Schedules the action for when the ended files are in the bucket, without waiting for them."""
+        if (encoding := self._busy) is None:
+            return action()
 
         def follow() -> None:
-            if encoding:
-                encoding.result()
+            encoding.result()
             action()
 
         self._busy = self._thread.submit(follow)
@@ -55,7 +62,10 @@ class ParquetFiles:
 
     def _hand_over(self, name: str, last: bool) -> None:
         self.wait()
-        self._busy = self._thread.submit(self._encode, name, self._group, last)
+        if self._busy or self._bytes >= _WORTH_A_THREAD:
+            self._busy = self._thread.submit(self._encode, name, self._group, last)
+        else:
+            self._encode(name, self._group, last)
         self._group, self._bytes = [], 0
 
     def _encode(self, name: str, group: list[pa.RecordBatch], last: bool) -> None:

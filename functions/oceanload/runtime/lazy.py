@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable
 from importlib import import_module
+from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ class LazyModule:
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self._module: ModuleType | None = None
 
     def start_import(self) -> None:
         """Imports the module in another thread, for a caller that is about to wait for a server."""
@@ -36,7 +38,8 @@ class LazyModule:
             threading.Thread(target=import_module, args=(self._name,)).start()
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(import_module(self._name), name)
+        module = self._module = self._module or import_module(self._name)
+        return getattr(module, name)
 
 
 def defer_modules(package: str) -> None:

@@ -72,9 +72,11 @@ def _may_lag(planning: Planning, plan: Plan) -> bool:
     earlier state is accepted as it is.
     """
     job, source, before = planning.job, planning.source, planning.position
+    if not (plan.ods_exists and plan.provenance.one_state):
+        return False
     standby = isinstance(source, Replicated) and source.is_standby()
     falls_back = planning.connection != job.connection[0]
-    if not ((standby or falls_back) and plan.ods_exists and plan.provenance.one_state):
+    if not (standby or falls_back):
         return False
     current = source.has_reached(before.log) if isinstance(source, Replicated) and standby and before.log else None
     if current is None and falls_back:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ class DuckDB:
         return self._file.session()
 
     def describe(self, table: str) -> Stored | None:
-        return self._file.catalog.describe(table, lambda: self._look_up(table))
+        return self._file.catalog.describe(table, lambda: self._look_up(table), self._names)
 
     def version(self, stored: Stored) -> str:
         with self._cursor():
@@ -164,6 +165,13 @@ class DuckDB:
         defaults = {name: default for name, _, _, default in found if default is not None}
         return Stored(table, columns, key=key, rows=rows or 0, defaults=defaults), rows is None
 
+    def _names(self) -> list[str]:
+        query = (
+            "SELECT table_name FROM duckdb_tables() UNION ALL SELECT view_name FROM duckdb_views() WHERE NOT internal"
+        )
+        with self._cursor() as cursor:
+            return [name for (name,) in cursor.execute(query).fetchall()]
+
     def _upgrade_linked_views(self, cursor: _Cursor) -> bool:
         """Replaces the first release's linked views, and returns whether there were any.
 
@@ -217,14 +225,9 @@ class DuckDB:
         """Runs the work unless the id has been used. With no work, records the id as abandoned, so it can never run."""
         with self._writing(_JOBS) as cursor:
             key = self.sql.string(job_id)
-            try:
-                earlier = cursor.execute(f"SELECT outcome FROM {_JOBS} WHERE job_id = {key}").fetchall()
-            except duckdb.CatalogException:
-                earlier = []
-                cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {_JOBS.partition('.')[0]}")
-                cursor.execute(f"CREATE TABLE {_JOBS} (job_id VARCHAR, outcome VARCHAR, ended_at TIMESTAMPTZ)")
-            if earlier:
-                return JobResult(**json.loads(earlier[0][0])) if earlier[0][0] else None
+            if not self._file.catalog.claim_job(job_id, partial(self._job_ids_from, cursor)):
+                for (outcome,) in cursor.execute(f"SELECT outcome FROM {_JOBS} WHERE job_id = {key}").fetchall():
+                    return JobResult(**json.loads(outcome)) if outcome else None
             try:
                 with suppress(duckdb.OutOfMemoryException):
                     return self._transaction(cursor, key, work)
@@ -237,6 +240,15 @@ class DuckDB:
             except duckdb.Error as error:
                 self._transaction(cursor, key, None)
                 raise JobFailed(_message(error)) from error
+
+    def _job_ids_from(self, cursor: _Cursor, lowest: str) -> list[str]:
+        """Creates the table of jobs if it is missing."""
+        with suppress(duckdb.CatalogException):
+            found = cursor.execute(f"SELECT job_id FROM {_JOBS} WHERE job_id >= {self.sql.string(lowest)}")
+            return [job_id for (job_id,) in found.fetchall()]
+        cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {_JOBS.partition('.')[0]}")
+        cursor.execute(f"CREATE TABLE {_JOBS} (job_id VARCHAR, outcome VARCHAR, ended_at TIMESTAMPTZ)")
+        return []
 
     def _transaction(self, cursor: _Cursor, key: str, work: Work | None) -> JobResult | None:
         cursor.begin()

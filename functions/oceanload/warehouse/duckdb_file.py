@@ -25,10 +25,18 @@ _LINGER_SECONDS = 0.5
 _NOTE_SECONDS = 5
 _CURSORS_PER_OPENING = 700
 """The file is reopened after this many cursors. Until it is closed, DuckDB holds memory for every table written."""
+VACUUM_EVERY = 8
+"""Space is reclaimed once a table has had this many writes.
+
+By default DuckDB does that at every checkpoint, and rewrites up to four full row groups to be rid of one small one.
+"""
 _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     # Otherwise each lookup of a missing table compares its name with that of every other table.
     "catalog_error_max_schemas": 0,
+    # Each Parquet file is read once.
+    "enable_external_file_cache": False,
+    "max_vacuum_tasks": 0,
     "memory_limit": MEMORY_LIMIT,
     "preserve_insertion_order": False,
     # Otherwise a missing table is looked for among our Python variables.
@@ -46,7 +54,8 @@ class DuckDBFile:
         self.path = path
         self._lock = threading.Condition()
         self._connection: duckdb.DuckDBPyConnection | None = None
-        self._users = self._sessions = self._served = 0
+        self._users = self._served = 0
+        self._sessions: set[object] = set()
         self._last_used = 0.0
         self._timer: threading.Timer | None = None
         self.writing = threading.Lock()
@@ -73,16 +82,17 @@ class DuckDBFile:
 
     @contextmanager
     def session(self) -> Iterator[None]:
-        with self._lock:
-            self._sessions += 1
-            if self._sessions == 1 and self._connection is None:
-                threading.Thread(target=self._open_early).start()
+        # A session begins without the lock, which is held while the file opens.
+        self._sessions.add(session := object())
+        if self._sessions == {session} and self._connection is None:
+            threading.Thread(target=self._open_early).start()
         try:
             yield
         finally:
-            with self._lock:
-                self._sessions -= 1
-                self._close_if_idle()
+            self._sessions.discard(session)
+            if not self._sessions:
+                with self._lock:
+                    self._close_if_idle()
 
     def rewrite(self) -> None:
         """Replaces the file with a copy of its contents. The copy has no trace of rows or values that were deleted."""
@@ -142,6 +152,8 @@ class DuckDBFile:
         self._connection, self._served = None, 0
         self.catalog.clear()
         with suppress(duckdb.Error, OSError):
+            if self.versions.restart_count_at(VACUUM_EVERY):
+                connection.execute("RESET max_vacuum_tasks")
             connection.execute("CHECKPOINT")
             self.versions.save()
         connection.close()

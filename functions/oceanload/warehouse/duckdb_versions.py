@@ -15,6 +15,8 @@ class _Note(msgspec.Struct):
     """A token that stays the same for as long as only oceanload's own statements write to the file."""
     tables: dict[str, str]
     """For each table that was written in this epoch, a token that changes with every write."""
+    writes: dict[str, int] = {}
+    """How often each table was written since the count last restarted."""
 
 
 class Versions:
@@ -34,17 +36,25 @@ class Versions:
     def advance(self, tables: Iterable[str] | None) -> None:
         """Gives the tables new versions, after a write. None stands for all tables."""
         if tables is None:
-            self._note = _new_epoch()
+            self._note = _new_epoch(self._note.writes)
         else:
-            self._note.tables.update(dict.fromkeys(map(str.lower, tables), secrets.token_hex(8)))
+            for table in map(str.lower, tables):
+                self._note.tables[table] = secrets.token_hex(8)
+                self._note.writes[table] = self._note.writes.get(table, 0) + 1
+
+    def restart_count_at(self, writes: int) -> bool:
+        """Restarts the count of writes and returns True, if some table has had this many."""
+        if is_due := max(self._note.writes.values(), default=0) >= writes:
+            self._note.writes = {}
+        return is_due
 
     def load(self) -> None:
         """Reads the note. Call this once the file is locked."""
         self._note, self._saved = _new_epoch(), b""
         with suppress(OSError, msgspec.DecodeError):
             self._saved = self._note_path.read_bytes()
-            if (note := msgspec.json.decode(self._saved, type=_Note)).file == self._file_state():
-                self._note = note
+            note = msgspec.json.decode(self._saved, type=_Note)
+            self._note = note if note.file == self._file_state() else _new_epoch(note.writes)
 
     def save(self) -> None:
         """Writes the note. Call this after the last write, while the file is still locked."""
@@ -57,5 +67,5 @@ class Versions:
         return f"{found.st_size}-{found.st_mtime_ns}-{log.stat().st_size if log.exists() else 0}"
 
 
-def _new_epoch() -> _Note:
-    return _Note("", secrets.token_hex(8), {})
+def _new_epoch(writes: dict[str, int] | None = None) -> _Note:
+    return _Note("", secrets.token_hex(8), {}, writes or {})

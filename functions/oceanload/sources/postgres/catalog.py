@@ -1,4 +1,4 @@
-"""What PostgreSQL's catalogue says of a table, in one query."""
+"""What PostgreSQL's catalogue says of a table."""
 
 import re
 from collections.abc import Sequence
@@ -31,25 +31,12 @@ ORDER BY place"""
 LEADING_AN_INDEX = """
 SELECT attname::text AS name FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
 WHERE indrelid = {table}::regclass AND indisvalid AND indpred IS NULL"""
-COLUMNS = f"""
-SELECT n.nspname::text AS schema, c.relname::text AS name, pg_table_is_visible(c.oid) AS visible,
-    c.relkind = 'r' AND c.relhassubclass AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) AS inherited,
-    row_security_active(c.oid) AS row_security, a.attname::text AS column, a.attnotnull AS required,
-    CASE WHEN c.relkind NOT IN ('v', 'm') THEN c.oid::text || ':' || a.attnum::text END AS identity,
-    convert_to(col_description(c.oid, a.attnum), {FETCHED_ENCODING}) AS comment,
-    array_position(k.conkey, a.attnum) AS key_position,
-    CASE WHEN t.typtype <> 'd' THEN format_type(a.atttypid, a.atttypmod) ELSE (
-        WITH RECURSIVE base(id, modifier, depth) AS (
-            SELECT t.typbasetype, t.typtypmod, 0 UNION ALL
-            SELECT typbasetype, typtypmod, depth + 1 FROM pg_type JOIN base ON oid = id WHERE typtype = 'd')
-        SELECT format_type(id, modifier) FROM base ORDER BY depth DESC LIMIT 1) END AS native,
-    CASE WHEN row_security_active(c.oid) THEN {_POLICIES} END AS policies,
-    t.typtype = 'e' AS enum, scale(0::money::numeric) AS money_scale
-FROM {_RELATIONS}
-JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
-JOIN pg_type t ON t.oid = a.atttypid
-LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'p'
-WHERE lower(c.relname::text) IN ({{names}}) ORDER BY c.oid, a.attnum"""
+_DOMAIN_BASE = """(
+    WITH RECURSIVE base(id, modifier, depth) AS (
+        SELECT typbasetype, typtypmod, 0 FROM pg_type WHERE oid = a.atttypid UNION ALL
+        SELECT typbasetype, typtypmod, depth + 1 FROM pg_type JOIN base ON oid = id WHERE typtype = 'd')
+    SELECT format_type(id, modifier) FROM base ORDER BY depth DESC LIMIT 1)"""
+_KIND = "(SELECT typtype FROM pg_type WHERE oid = a.atttypid)"
 
 _TYPES = {
     **dict.fromkeys(("smallint", "integer", "bigint"), types.INTEGER),
@@ -65,6 +52,27 @@ _TEXTS = ("text", "character varying", "character", "bpchar")
 COPIED_AS_IS = frozenset((*_TYPES, *_TEXTS))
 _RESUMABLE = COPIED_AS_IS | {"numeric", "uuid", "citext"}
 _SIZES = re.compile(r"\((\d+)(?:,(-?\d+))?\)")
+
+
+def columns_query(names: str, in_full: bool) -> str:
+    """A query for the columns of the tables that have one of these lower-case names.
+
+    Unless it is `in_full`, it leaves out the types of domains and the policies, which double the time to plan it.
+    """
+    return f"""
+SELECT n.nspname::text AS schema, c.relname::text AS name, pg_table_is_visible(c.oid) AS visible,
+    c.relkind = 'r' AND c.relhassubclass AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) AS inherited,
+    row_security_active(c.oid) AS row_security, a.attname::text AS column, a.attnotnull AS required,
+    CASE WHEN c.relkind NOT IN ('v', 'm') THEN c.oid::text || ':' || a.attnum::text END AS identity,
+    convert_to(col_description(c.oid, a.attnum), {FETCHED_ENCODING}) AS comment,
+    (SELECT array_position(conkey, a.attnum) FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p') AS key_place,
+    CASE WHEN {_KIND} <> 'd' THEN format_type(a.atttypid, a.atttypmod) ELSE {_DOMAIN_BASE if in_full else "NULL"} END
+        AS native,
+    CASE WHEN row_security_active(c.oid) THEN {_POLICIES if in_full else "NULL"} END AS policies,
+    {_KIND} = 'e' AS enum, scale(0::money::numeric) AS money_scale
+FROM {_RELATIONS}
+JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+WHERE lower(c.relname::text) IN ({names}) ORDER BY c.oid, a.attnum"""
 
 
 def base_name(native: str) -> str:
@@ -84,7 +92,7 @@ def to_table(rows: Sequence[dict[str, Any]]) -> Table:
         Column(row["column"], _type(row), not row["required"], _comment(row), row["native"], row["identity"])
         for row in rows
     )
-    in_key = sorted((row for row in rows if row["key_position"]), key=lambda row: row["key_position"])
+    in_key = sorted((row for row in rows if row["key_place"]), key=lambda row: row["key_place"])
     notes = []
     if first["inherited"] and in_key:
         in_key = []

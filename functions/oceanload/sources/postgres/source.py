@@ -1,6 +1,6 @@
 """Writes PostgreSQL's SQL. COPY takes no bind parameters, so values are literals."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -18,8 +18,9 @@ from oceanload.sources.abilities import Census
 from oceanload.sources.base import Batch, Read
 from oceanload.sources.postgres import arrays, catalog, hashes, replication, sampling, versions
 from oceanload.sources.postgres.driver import Driver
+from oceanload.sources.postgres.packing import Packing
 from oceanload.sources.sql.names import find_path, join_name, split_name
-from oceanload.sources.sql.source import QUERY_TABLE
+from oceanload.sources.sql.source import QUERY_TABLE, Computed
 from oceanload.sources.sql.sums import SummedSource
 from oceanload.sources.sql.values import UNREADABLE, in_zone
 
@@ -46,7 +47,9 @@ class PostgresSource(SummedSource):
         if not table and self.job.source_query:
             return self.describe_query()
         names = ", ".join(f"lower({_text(name)})" for name in {table, table.lower(), *split_name(table)[-1:]})
-        rows = self._driver.look_up(catalog.COLUMNS.format(names=names))
+        rows = self._driver.look_up(catalog.columns_query(names, in_full=False))
+        if any(row["row_security"] or row["native"] is None for row in rows):
+            rows = self._driver.look_up(catalog.columns_query(names, in_full=True))
         path = find_path(table, list(dict.fromkeys(path for row in rows for path in catalog.paths(row))))
         if path is None and rows:
             elsewhere = join_name(catalog.paths(rows[0])[-1])
@@ -97,8 +100,8 @@ class PostgresSource(SummedSource):
     def read_blocks(self, read: Read, start: int, end: int | None, version: str) -> Generator[Batch, None, None]:
         wanted = [*self.conditions(read), f"NOT {versions.written_since(version)}", f"ctid >= '({start:d},0)'"]
         wanted += [] if end is None else [f"ctid < '({end:d},0)'"]
-        outputs = ", ".join(map(self.output, read.columns))
-        return self.batches(f"SELECT {outputs} FROM {self.table_sql(read.table)} WHERE {' AND '.join(wanted)}", read)
+        rows = f"FROM {self.table_sql(read.table)} WHERE {' AND '.join(wanted)}"
+        return self._read_packed(read, lambda packed: f"SELECT {', '.join(map(self.output, packed.columns))} {rows}")
 
     def quick_cuts(self, read: Read, parts: int) -> list[Key]:
         return sampling.cuts(self, read, parts, self.estimate(read.table))
@@ -178,16 +181,17 @@ class PostgresSource(SummedSource):
             for batch in batches:
                 yield pa.RecordBatch.from_arrays([arrays.exact(array) for array in batch.columns], batch.schema.names)
 
+    def read(self, read: Read) -> Generator[Batch, None, None]:
+        return self._read_packed(read, self.statement)
+
     def batches(self, sql: str, read: Read) -> Generator[Batch, None, None]:
         with closing(self.select(sql)) as batches:
-            for rows in batches:
-                reasons: dict[int, str] = {}
-                names = [column.name for column in read.columns]
-                checked = [arrays.checked_text(*pair, reasons) for pair in zip(rows.columns, names, strict=True)]
-                yield Batch(pa.RecordBatch.from_arrays(checked, names), reasons)
+            yield from (_checked(rows.columns, read) for rows in batches)
 
     def output(self, column: Column) -> str:
         """Selects other types as text. That includes numeric, which the server converts faster than ADBC does."""
+        if isinstance(column, Computed):
+            return column.sql
         name, base = self.quote(column.name), catalog.base_name(column.native)
         if base in catalog.COPIED_AS_IS:
             return name
@@ -218,6 +222,11 @@ class PostgresSource(SummedSource):
         if catalog.base_name(column.native) == "numeric":
             read = replace(read, where=all_of(read.where, Compare(column.name, "<", "NaN")))
         return super().highest(read)
+
+    def _read_packed(self, read: Read, statement: Callable[[Read], str]) -> Generator[Batch, None, None]:
+        packing = Packing(read.columns, self.output, self.quote)
+        with closing(self.select(statement(replace(read, columns=packing.fetched())))) as batches:
+            yield from (_checked(packing.unpack(rows.columns), read) for rows in batches)
 
     def _key_range(self, bounds: Sequence[KeyBound], table: Table) -> list[str]:
         """Conditions for the bounds. A range also gets plain ones for its columns, up to the first in which it moves.
@@ -253,6 +262,13 @@ class PostgresSource(SummedSource):
     @cached_property
     def _server_version(self) -> int:
         return int(self.rows("SELECT current_setting('server_version_num')")[0][0])
+
+
+def _checked(columns: Sequence[pa.Array], read: Read) -> Batch:
+    reasons: dict[int, str] = {}
+    names = [column.name for column in read.columns]
+    checked = [arrays.checked_text(*pair, reasons) for pair in zip(columns, names, strict=True)]
+    return Batch(pa.RecordBatch.from_arrays(checked, names), reasons)
 
 
 def _with_filter_only(read: Read) -> Read:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-# Transaction ids on rows have 32 bits, and `age` compares them within half of that range.
+# Transaction ids on rows have 32 bits, and wrap around.
 _LONGEST_GAP = 2**30
 
 # `shape` covers whatever changes the result without writing a row. The server's start tells a clone, a restore or a
@@ -80,8 +80,11 @@ def written_since(version: str) -> str:
         f"SELECT min(id) FROM unnest('{{{','.join(map(str, old.running))}}}'::bigint[]) id "
         "WHERE txid_visible_in_snapshot(id, txid_current_snapshot())"
     )
-    oldest = f"(SELECT age((least({old.horizon}, ({ended})) % {2**32})::text::xid))"
-    return f"(age(xmin) <= {oldest} AND age(xmin) >= 0)"
+    bounds = f"least({old.horizon}, ({ended}))", "txid_snapshot_xmax(txid_current_snapshot())"
+    # Ids have no order of their own, and `age` would rule out a parallel scan. So their bytes are compared.
+    low, high = (f"(SELECT xidsend(({bound} % {2**32})::text::xid))" for bound in bounds)
+    above, below = f"xidsend(xmin) >= {low}", f"xidsend(xmin) < {high}"
+    return f"(CASE WHEN (SELECT {low} <= {high}) THEN {above} AND {below} ELSE {above} OR {below} END)"
 
 
 def _decode(version: str) -> Version:
