@@ -48,7 +48,8 @@ class ParquetFiles:
     def then(self, action: Callable[[], None]) -> None:
         """Schedules the action for when the ended files are in the bucket, without waiting for them."""
         if (encoding := self._busy) is None:
-            return action()
+            action()
+            return
 
         def follow() -> None:
             encoding.result()

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oceanload.control import parts
 from oceanload.control.connection import Connection
@@ -31,11 +31,13 @@ from oceanload.model.runs import Phase, Run, RunRequest, Status
 from oceanload.runtime import log
 from oceanload.runtime.errors import OceanloadError, Refused, Unavailable
 from oceanload.services import Call, Services
-from oceanload.steps import calls, masking, recovery, resume, table_settings, undo, unmasking
+from oceanload.steps import calls, masking, planning, recovery, resume, table_settings, undo, unmasking
 from oceanload.steps.calls import Answer, Reply
 from oceanload.steps.opening import open_run
-from oceanload.steps.planning import Planner
 from oceanload.warehouse.base import Stored
+
+if TYPE_CHECKING:
+    from oceanload.steps.planning import Planner
 
 _CHANGED = (
     "ODS is not as the last run left it: somebody has written to it, or the warehouse or the control database was "
@@ -89,7 +91,8 @@ def _plan(call: Call, catalog: Catalog) -> None:
 
     def attempt(name: str, warnings: list[str]) -> None:
         with connect.open_run_source(call.services, run, name) as source:
-            planner = Planner(call.services, catalog, job, run.request, name, source)
+            call.services.warehouse.connect_early()
+            planner = planning.Planner(call.services, catalog, job, run.request, name, source)
             closed = protect(planner.ods)
             unmasking.lift_masks(planner, run)
             planner.inspect()
@@ -98,7 +101,7 @@ def _plan(call: Call, catalog: Catalog) -> None:
     return connect.first_available(job, attempt)
 
 
-def _plan_with(call: Call, planner: Planner, warnings: list[str], masked: Sequence[str] = ()) -> None:
+def _plan_with(call: Call, planner: "Planner", warnings: list[str], masked: Sequence[str] = ()) -> None:
     """Makes the plan and stores it. `masked` names the new masks that this call has already applied to stored data."""
     run = call.run
     if not planner.finder.has_work(planner, run.started_at):
@@ -137,7 +140,7 @@ def _plan_with(call: Call, planner: Planner, warnings: list[str], masked: Sequen
     raise OceanloadError(plan.change.refusal)
 
 
-def _end_idle(call: Call, planner: Planner, warnings: list[str]) -> None:
+def _end_idle(call: Call, planner: "Planner", warnings: list[str]) -> None:
     """Ends a run that found nothing new to load. The last run's verdict stands if ODS is as that run left it."""
     run, state, (record, was_changed) = call.run, planner.state, planner.inspection
     rows = planner.ods.rows if planner.ods else None

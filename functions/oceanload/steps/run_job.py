@@ -9,13 +9,10 @@ from oceanload.model.catalog import Catalog
 from oceanload.model.runs import Phase, Run, RunRequest
 from oceanload.runtime.errors import OceanloadError, Unavailable
 from oceanload.services import Services
-from oceanload.steps import calls
+from oceanload.steps import calls, gcs_to_stg_ods, source_to_gcs, update_last_extract
 from oceanload.steps.calls import Answer
-from oceanload.steps.gcs_to_stg_ods import load_run
 from oceanload.steps.get_last_extract import plan_run
 from oceanload.steps.opening import open_run
-from oceanload.steps.source_to_gcs import extract_run
-from oceanload.steps.update_last_extract import close_run
 
 RETRY_PAUSES = (0.5, 2)
 _CLASS_PAUSE_SECONDS = 0.5
@@ -26,7 +23,9 @@ Step = Callable[[Services, Run, float | None, Catalog | None], Answer]
 def next_step(services: Services, run: Run, deadline: float | None = None, catalog: Catalog | None = None) -> Answer:
     if run.phase == Phase.CLAIMED:
         return plan_run(services, run, catalog or services.catalog(), deadline)
-    step = extract_run if run.phase == Phase.PLANNED else load_run if run.phase == Phase.EXTRACTED else close_run
+    if run.phase == Phase.PLANNED:
+        return source_to_gcs.extract_run(services, run, deadline)
+    step = gcs_to_stg_ods.load_run if run.phase == Phase.EXTRACTED else update_last_extract.close_run
     return step(services, run, deadline)
 
 

@@ -199,3 +199,6 @@ class Warehouse(Protocol):
 
     def session(self) -> AbstractContextManager[object]:
         """A hint that calls will follow each other closely until the block ends."""
+
+    def connect_early(self) -> None:
+        """A hint that the session's first call is near. It does not wait for the connection."""

@@ -53,6 +53,9 @@ class BigQuery:
         with google_errors("BigQuery"):
             self.client = bigquery.Client(self.project, location=self._location, **client_arguments("BIGQUERY"))
 
+    def connect_early(self) -> None:
+        """BigQuery has no connection."""
+
     def session(self) -> AbstractContextManager[object]:
         return nullcontext()
 

@@ -1,29 +1,36 @@
 """DuckDB as the warehouse. A table of job ids, written in each job's transaction, makes a job run at most once."""
 
+from __future__ import annotations
+
 import glob
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import duckdb
-import pyarrow as pa
+from typing import TYPE_CHECKING, Any
 
 from oceanload.model.tables import Column
 from oceanload.runtime.errors import OceanloadError, ParameterError
+from oceanload.runtime.lazy import LazyModule
 from oceanload.warehouse.base import JobFailed, JobResult, LoadFiles, Obstacle, Script, Stored, Work
 from oceanload.warehouse.dialect import Dialect, Layout
 from oceanload.warehouse.duckdb_file import MEMORY_LIMIT, shared_file
 from oceanload.warehouse.duckdb_sql import DuckDBSql, data_type
 from oceanload.warehouse.duckdb_upgrade import replace_linked_views
 
-_Cursor = duckdb.DuckDBPyConnection
+if TYPE_CHECKING:
+    import duckdb
+    import pyarrow as pa
+    from duckdb import DuckDBPyConnection as _Cursor
+else:
+    # DuckDB is imported on first use, by which time a run has begun to connect to its source.
+    duckdb, pa = LazyModule("duckdb"), LazyModule("pyarrow")
+
 _JOBS = "oceanload_meta.jobs"
 _BATCH_ROWS = 50_000
 
@@ -35,6 +42,9 @@ class DuckDB:
 
     def session(self) -> AbstractContextManager[object]:
         return self._file.session()
+
+    def connect_early(self) -> None:
+        self._file.open_early()
 
     def describe(self, table: str) -> Stored | None:
         return self._file.catalog.describe(table, lambda: self._look_up(table), self._names)
@@ -251,12 +261,13 @@ class DuckDB:
         return []
 
     def _transaction(self, cursor: _Cursor, key: str, work: Work | None) -> JobResult | None:
-        cursor.begin()
         try:
             outcome = None
-            if work is not None:
-                outcome = self._load(cursor, work) if isinstance(work, LoadFiles) else self._run(cursor, work)
-            stored = self.sql.literal(json.dumps(asdict(outcome)) if outcome else None)
+            if work is None:
+                cursor.begin()
+            else:
+                outcome = self._load(cursor, work) if isinstance(work, LoadFiles) else _begin_with(cursor, work)
+            stored = self.sql.literal(json.dumps(vars(outcome)) if outcome else None)
             cursor.execute(f"INSERT INTO {_JOBS} VALUES ({key}, {stored}, now()); COMMIT")
         except BaseException:
             with suppress(duckdb.Error):
@@ -282,16 +293,25 @@ class DuckDB:
             listed = ", ".join(self.sql.string(glob.escape(path)) for path in paths)
             insert = f"INSERT INTO {table} FROM read_parquet([{listed}], hive_partitioning = false)"
             emptying = [] if work.append else self.sql.truncate(work.table, work.columns)
-            return self._run(cursor, Script((*work.first, *emptying, insert)))
+            return _begin_with(cursor, Script((*work.first, *emptying, insert), writes=()))
 
-    def _run(self, cursor: _Cursor, script: Script) -> JobResult:
-        outcome, counted = JobResult(), script.counted
-        for verb, statement in zip(script.verbs, script.statements, strict=True):
-            if verb == counted:
-                outcome = _counts(cursor, verb, statement)
-            else:
-                rows = cursor.execute(statement).fetchall()
-        return replace(outcome, rows=[list(row) for row in rows]) if script.selects else outcome
+
+def _begin_with(cursor: _Cursor, script: Script) -> JobResult:
+    """Begins a transaction, and runs the script in it.
+
+    Each call of DuckDB waits several times for Python's other threads, so statements are sent together where only the
+    last one's result is needed. SQL that a person wrote is not, because DuckDB would parse it all before running any.
+    """
+    outcome, counted, waiting = JobResult(), script.counted, ["BEGIN"]
+    for verb, statement in zip(script.verbs, script.statements, strict=True):
+        if waiting and (script.writes is None or verb == counted == "MERGE"):
+            cursor.execute("\n;".join(waiting))
+            waiting = []
+        waiting.append(statement)
+        if verb == counted:
+            outcome, waiting = _counts(cursor, verb, "\n;".join(waiting)), []
+    rows = cursor.execute("\n;".join(waiting)).fetchall() if waiting else []
+    return replace(outcome, rows=[list(row) for row in rows]) if script.selects else outcome
 
 
 def _counts(cursor: _Cursor, verb: str, statement: str) -> JobResult:

@@ -1,5 +1,7 @@
 """Shares a DuckDB file, which only one process can have open at a time."""
 
+from __future__ import annotations
+
 import glob
 import os
 import shutil
@@ -9,14 +11,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-
-import duckdb
+from typing import TYPE_CHECKING
 
 from oceanload.runtime.errors import OceanloadError, Unavailable
+from oceanload.runtime.lazy import LazyModule
 from oceanload.warehouse.duckdb_catalog import CatalogCache
 from oceanload.warehouse.duckdb_sql import DuckDBSql
 from oceanload.warehouse.duckdb_upgrade import linked_files, replace_linked_views
 from oceanload.warehouse.duckdb_versions import Versions
+
+if TYPE_CHECKING:
+    import duckdb
+else:
+    duckdb = LazyModule("duckdb")
 
 MEMORY_LIMIT = "360MB"
 """With the rest of the process, a load then stays under 700 MB. DuckDB spills to disk past it."""
@@ -84,8 +91,6 @@ class DuckDBFile:
     def session(self) -> Iterator[None]:
         # A session begins without the lock, which is held while the file opens.
         self._sessions.add(session := object())
-        if self._sessions == {session} and self._connection is None:
-            threading.Thread(target=self._open_early).start()
         try:
             yield
         finally:
@@ -93,6 +98,22 @@ class DuckDBFile:
             if not self._sessions:
                 with self._lock:
                     self._close_if_idle()
+
+    def open_early(self) -> None:
+        """Begins to open the file in another thread, during a session.
+
+        An error is ignored: the first cursor meets it again, and waits if another process has the file.
+        """
+        errors = duckdb.Error, OSError
+
+        def attempt() -> None:
+            with self._lock, suppress(*errors):
+                if self._sessions and self._connection is None:
+                    self._connection, self._last_used = self._prepare(_lock_current_file(self.path)), time.monotonic()
+                    self._close_if_idle()
+
+        if self._connection is None:
+            threading.Thread(target=attempt).start()
 
     def rewrite(self) -> None:
         """Replaces the file with a copy of its contents. The copy has no trace of rows or values that were deleted."""
@@ -126,16 +147,6 @@ class DuckDBFile:
                 if time.time() - note.stat().st_mtime < _NOTE_SECONDS:
                     found.add(int(note.name.rpartition("-")[2]))
         return found
-
-    def _open_early(self) -> None:
-        """Opens the file while a session does its first other work.
-
-        An error is ignored: the first cursor meets it again, and waits if another process has the file.
-        """
-        with self._lock, suppress(duckdb.Error, OSError):
-            if self._sessions and self._connection is None and self.path.exists():
-                self._connection, self._last_used = self._prepare(_lock_current_file(self.path)), time.monotonic()
-                self._close_if_idle()
 
     def _close_if_idle(self) -> None:
         if self._users or self._connection is None:

@@ -3,8 +3,10 @@
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import duckdb
+if TYPE_CHECKING:
+    import duckdb
 
 from oceanload.warehouse.duckdb_sql import DuckDBSql
 
@@ -16,7 +18,7 @@ def linked_files(path: Path) -> Path:
     return Path(f"{path}.stg")
 
 
-def replace_linked_views(cursor: duckdb.DuckDBPyConnection, path: Path) -> bool:
+def replace_linked_views(cursor: "duckdb.DuckDBPyConnection", path: Path) -> bool:
     """Turns each linked view into a table, or drops it if its files are missing. Returns whether there were any."""
     sql, views = DuckDBSql(), cursor.execute(_VIEWS).fetchall()
     for schema, name in views:

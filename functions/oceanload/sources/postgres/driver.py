@@ -1,7 +1,9 @@
 """Connects to PostgreSQL, runs queries, and translates the driver's errors."""
 
 import re
+import threading
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -61,6 +63,7 @@ class Driver(SnapshotDriver[AdbcConnection]):
             filter(None, (urlencode(_DEFAULTS), query, "client_encoding=UTF8"))
         )
         super().__init__(Pool(self._connect, self._uri))
+        self._early = _database(self._uri).create_early()
 
     def look_up(self, sql: str) -> list[dict[str, Any]]:
         """Runs a small internal query, outside any transaction or snapshot."""
@@ -133,20 +136,42 @@ class Driver(SnapshotDriver[AdbcConnection]):
             raise _query_failure(error) from error
 
     def _connect(self) -> AdbcConnection:
+        early, self._early = self._early, None
         try:
-            return AdbcConnection(_database(self._uri))
+            return AdbcConnection(early.result() if early else _database(self._uri).get())
         except Error as error:
             raise _connection_failure(error, self._uri) from None
 
 
-@lru_cache(maxsize=16)
-def _database(uri: str) -> AdbcDatabase:
-    """Returns a cached `AdbcDatabase`.
+class _Database:
+    """An `AdbcDatabase` holds no connection, so jobs share one. Creating it reads the server's catalogue of types."""
 
-    Creating one reads the server's whole catalogue of types. It holds no connection, so jobs can share it.
-    """
-    database: AdbcDatabase = adbc_driver_postgresql.connect(uri)
-    return database
+    def __init__(self, uri: str) -> None:
+        self._uri, self._lock = uri, threading.Lock()
+        self._created: AdbcDatabase | None = None
+
+    def get(self) -> AdbcDatabase:
+        with self._lock:
+            self._created = self._created or adbc_driver_postgresql.connect(self._uri)
+            return self._created
+
+    def create_early(self) -> Future[AdbcDatabase] | None:
+        """Creates the database in another thread, unless it exists, while the caller gets ready to use it."""
+        if self._created:
+            return None
+        future = Future[AdbcDatabase]()
+
+        def create() -> None:
+            try:
+                future.set_result(self.get())
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=create, daemon=True).start()
+        return future
+
+
+_database = lru_cache(maxsize=16)(_Database)
 
 
 def _execute(connection: AdbcConnection, sql: str) -> None:
