@@ -12,12 +12,12 @@ from measure import Cost, environment
 
 from support.processes import HOST, free_port
 
-# What each step cannot do without, from PostgreSQL to DuckDB.
+# What each step cannot do without, from PostgreSQL to DuckDB. The control database is a server, as in a deployment.
 CLIENTS = {
-    "get_last_extract": "sqlalchemy, sqlite3, pyarrow, adbc_driver_postgresql, duckdb",
-    "source_to_gcs": "sqlalchemy, sqlite3, pyarrow.parquet, adbc_driver_postgresql",
-    "gcs_to_stg_ods": "sqlalchemy, sqlite3, duckdb",
-    "update_last_extract": "sqlalchemy, sqlite3, duckdb",
+    "get_last_extract": "sqlalchemy, psycopg, pyarrow, adbc_driver_postgresql, duckdb",
+    "source_to_gcs": "sqlalchemy, psycopg, pyarrow.parquet, adbc_driver_postgresql",
+    "gcs_to_stg_ods": "sqlalchemy, psycopg, duckdb",
+    "update_last_extract": "sqlalchemy, psycopg, duckdb",
 }
 
 

@@ -194,9 +194,10 @@ class Bench:
         # The archive that is deployed holds no bytecode, so every start compiles our modules.
         source = shutil.copytree(REPOSITORY / "functions", self.folder(), ignore=shutil.ignore_patterns("__pycache__"))
         deployed = {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": "1"}
-        with self.server.database() as url:
+        with self.server.database() as url, self.server.database() as control:
             fill(url, 100)
-            home = Home(self.folder(), url, [MSEG])
+            timed(OCEANLOAD, "init", OCEANLOAD_HOME=str(self.folder()), OCEANLOAD_CONTROL_URL=control)
+            home = Home(self.folder(), url, [MSEG], OCEANLOAD_CONTROL_URL=control)
             home.run("mseg")
             for _ in range(SHORT_ROUNDS):
                 body = {"job": "mseg"}

@@ -10,6 +10,7 @@ import pytest
 from oceanload.model.conditions import Compare, KeyBound
 from oceanload.runtime.errors import ParameterError
 from support.databases import execute, reading
+from support.postgres import start_postgres
 from support.source_contract import loaded
 
 
@@ -85,3 +86,20 @@ source = open_source({pg_url!r}, parse_job(dict(job_name="j", connection="c", so
 table = source.describe("t")
 print(len(list(source.read(Read(table, table.columns)))), {{"sqlalchemy", "sqlglot", "psycopg"}} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1 set()\n"
+
+
+@pytest.mark.slow
+def test_row_versions_follow_transaction_ids_round_their_32_bits():
+    with start_postgres(next_xid=2**32 - 12) as server:
+        server.execute("CREATE TABLE t AS SELECT 0 AS id")
+        with reading(server.url()) as (source, read):
+            versions = []
+            for number in range(1, 25):
+                versions.append(source.version(read))
+                server.execute(f"INSERT INTO t VALUES ({number})")
+                assert source.census(read, versions[-1])[:2] == (number + 1, 1)
+                assert source.census(read, versions[0])[:2] == (number + 1, number)
+            assert execute(server.url(), "SELECT txid_current()")[0][0] > 2**32 + 10
+            for known, version in enumerate(versions):
+                written = loaded(source, replace(read, changed_since=version))
+                assert written == [(number,) for number in range(known + 1, 25)]

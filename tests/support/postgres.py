@@ -1,6 +1,8 @@
 """A throwaway PostgreSQL server."""
 
+import os
 import signal
+import subprocess
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,7 +55,7 @@ class Postgres:
 
 
 @contextmanager
-def start_postgres(standby_of: Postgres | None = None) -> Iterator[Postgres]:
+def start_postgres(standby_of: Postgres | None = None, next_xid: int | None = None) -> Iterator[Postgres]:
     """Also works outside pytest. Every role is trusted, so a password in a URL is not checked."""
     initdb = program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)).resolve()
     with unprivileged_folder("postgres") as (folder, popen):
@@ -62,11 +64,24 @@ def start_postgres(standby_of: Postgres | None = None) -> Iterator[Postgres]:
             prepare([initdb.with_name("pg_basebackup"), "-D", data, "-d", standby_of.url(), "-RNc", "fast"], **popen)
         else:
             prepare([initdb, "-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"], **popen)
+        if next_xid:
+            _skip_to_transaction(initdb.parent, data, next_xid, popen)
         settings = [f"--{name}={value}" for name, value in SETTINGS.items()]
         command = [initdb.with_name("postgres"), "-D", data, "-p", server.port, *settings]
         with serve(command, server.port, stop_signal=signal.SIGQUIT, **popen) as process:
             process.wait(server.is_ready)
             yield server
+
+
+def _skip_to_transaction(programs: Path, data: Path, xid: int, popen: dict) -> None:
+    """Freezes the new cluster's rows, so that they stay visible, and moves its transaction counter."""
+    for database in ("template1", "postgres"):
+        single_user = [programs / "postgres", "--single", "-F", "-D", data, database]
+        subprocess.run(single_user, input=b"VACUUM FREEZE\n", capture_output=True, check=True, **popen)
+    prepare([programs / "pg_resetwal", "-x", xid, "-u", xid, data], **popen)
+    segment = data / "pg_xact" / f"{xid >> 20:04X}"
+    segment.write_bytes(bytes(1 << 18))
+    os.chown(segment, data.stat().st_uid, data.stat().st_gid)
 
 
 @pytest.fixture(scope="session")

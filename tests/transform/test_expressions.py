@@ -1,5 +1,8 @@
 """What can be written in transaction_control and order_by, and what is recorded of the commit points."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -156,10 +159,10 @@ def test_the_record_on_other_control_databases(emp, request, server):
 
 
 def test_a_plain_job_pays_nothing(emp):
-    emp.env["PYTHONPROFILEIMPORTTIME"] = "1"
-    imported = emp.cli("run", "EMP").stderr
-    assert "oceanload.steps.run_job" in imported
-    assert not any(
-        name in imported for name in ("oceanload.transform.transactions", "oceanload.transform.mappings", "sqlglot")
-    )
+    program = "import oceanload, sys; oceanload.run('EMP'); print(*sys.modules)"
+    with emp.warehouse_closed():
+        imported = subprocess.check_output([sys.executable, "-c", program], env=os.environ | emp.env, text=True)
+    assert "oceanload.load.publish" in imported
+    slow = ("oceanload.transform.transactions", "oceanload.transform.mappings", "sqlglot", "sqlalchemy")
+    assert not any(name in imported for name in slow)
     assert not any(name.startswith(("transactions", "mapping")) for name in job_names(emp, emp.load("EMP")))

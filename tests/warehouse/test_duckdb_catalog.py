@@ -5,7 +5,7 @@ import pytest
 
 from oceanload.warehouse.base import JobFailed, Script, Stored
 from oceanload.warehouse.duckdb import DuckDB
-from oceanload.warehouse.duckdb_catalog import CatalogCache
+from oceanload.warehouse.duckdb_catalog import MISSES_BEFORE_LISTING, CatalogCache
 
 
 @pytest.fixture
@@ -30,8 +30,10 @@ def shapes(warehouse):
         ("DROP SCHEMA ODS CASCADE", {}),
     ],
 )
-def test_a_description_follows_a_write(warehouse, statement, expected):
+@pytest.mark.parametrize("misses", [0, MISSES_BEFORE_LISTING])
+def test_a_description_follows_a_write(warehouse, statement, expected, misses):
     with warehouse.session():
+        assert not any(warehouse.describe(f"ODS.absent{number}") for number in range(misses))
         assert shapes(warehouse) == {"t": (1, 0), "v": (1, 0)}
         warehouse.perform("write", Script((statement,), writes=()))
         assert shapes(warehouse) == expected
@@ -50,8 +52,32 @@ def test_a_description_follows_an_append_a_drop_and_a_failed_script(warehouse):
 
 def test_a_look_up_that_a_write_overtakes_is_not_kept():
     cache, newer = CatalogCache(), Stored("ODS.t", (), rows=1)
-    assert cache.describe("ODS.t", lambda: (cache.forget(["CREATE TABLE ODS.t"]), False)) is None
-    assert cache.describe("ODS.t", lambda: (newer, False)) is newer
+    assert cache.describe("ODS.t", lambda: (cache.forget(["CREATE TABLE ODS.t"]), False), list) is None
+    assert cache.describe("ODS.t", lambda: (newer, False), list) is newer
+
+
+def test_a_listing_that_a_write_overtakes_hides_no_table():
+    cache, made = CatalogCache(), Stored("ODS.t", ())
+    for number in range(MISSES_BEFORE_LISTING):
+        cache.describe(f"ODS.a{number}", lambda: (None, False), lambda: cache.forget(["CREATE TABLE ODS.t"]) or ["U"])
+    found = [cache.describe(f"ODS.{name}", lambda: (made, False), list) for name in "tuv"]
+    assert found == [made, made, None]
+
+
+def test_a_job_runs_once_whatever_its_id_and_whenever_it_ran(warehouse):
+    ids = ["oceanload_20240202_a", "oceanload_20240101_b", "oceanload_20240303_c", "a", "z"]
+    for order in (ids, ids[::-1], ids[2:] + ids[:2]):
+        with warehouse.session():
+            for job_id in order * 2:
+                assert warehouse.perform(job_id, Script(("INSERT INTO ODS.t VALUES (1)",), writes=())).inserted == 1
+    assert warehouse.describe("ODS.t").rows == len(ids)
+
+
+def test_a_query_in_the_middle_of_a_script_runs_to_its_end(warehouse):
+    guard = "SELECT IF(range = 999999, error('stop'), 1) FROM range(1000000) -- and a comment"
+    with pytest.raises(JobFailed, match="stop"):
+        warehouse.perform("guarded", Script(("DROP TABLE ODS.u;", guard, "INSERT INTO ODS.t VALUES (1)"), writes=()))
+    assert [warehouse.describe(f"ODS.{name}").rows for name in "tu"] == [0, 0]
 
 
 def test_a_version_outlasts_the_closing_of_the_file_and_no_write(warehouse, tmp_path):

@@ -1,10 +1,12 @@
-"""Closing the file now and then is what bounds the memory of many small jobs."""
+"""Closing the file now and then is what bounds the memory of many small jobs, and the space of replaced rows."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from oceanload.warehouse import duckdb_file
+from oceanload.warehouse.base import Script
+from oceanload.warehouse.duckdb import DuckDB
 
 pytestmark = pytest.mark.warehouse_file
 
@@ -37,3 +39,16 @@ def test_a_cursor_inside_another_is_not_kept_waiting(tmp_path, monkeypatch):
     with file.cursor() as cursor:
         cursor.execute("ATTACH ':memory:' AS mark")
         assert is_marked(file)
+
+
+def test_the_space_of_replaced_rows_is_reclaimed_after_some_writes(tmp_path):
+    warehouse, stored = DuckDB(tmp_path / "w.duckdb"), []
+    warehouse.perform("create", Script(("CREATE SCHEMA ODS", "CREATE TABLE ODS.t AS FROM range(2000) t(a)")))
+    for number in range(2 * duckdb_file.VACUUM_EVERY):
+        some = f"a % 16 = {number}"
+        replacing = f"DELETE FROM ODS.t WHERE {some}", f"INSERT INTO ODS.t FROM range(2000) t(a) WHERE {some}"
+        warehouse.perform(f"write{number}", Script(replacing, writes=("ODS.t",)))
+        (found,) = warehouse.query("SELECT estimated_size FROM duckdb_tables() WHERE table_name = 't'")
+        stored.append(found.column(0)[0].as_py())
+    assert warehouse.describe("ODS.t").rows == 2000 < max(stored)
+    assert stored[duckdb_file.VACUUM_EVERY - 1] == stored[-1] == 2000

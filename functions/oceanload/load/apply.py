@@ -92,12 +92,10 @@ def to_feed(
         names.CHANGE_RUN_ID: run,
         names.CHANGED_AT: moment,
     }
-    logged = (
-        f"SELECT COUNT(*) FROM {sql.table(table)} WHERE {names.CHANGED_AT} = {moment} AND {names.CHANGE_RUN_ID} = {run}"
-    )
     rows = f"t.{names.CHANGE} IS NOT NULL AND {_applied(changes)}"
     if direction == BACKWARD or not sql.atomic_scripts:
-        rows += f" AND ({logged}) = 0"
+        logged = f"{names.CHANGED_AT} = {moment} AND {names.CHANGE_RUN_ID} = {run}"
+        rows += f" AND (SELECT COUNT(*) FROM {sql.table(table)} WHERE {logged}) = 0"
     return insert(sql, table, values, f"FROM {sql.table(changes.table)} AS t WHERE {rows}")
 
 

@@ -85,21 +85,22 @@ def commit_together(waiting: Sequence[WaitsForGroup]) -> dict[str, str | None]:
 
     They get the same `meta_changed_at`, so that a query as of an earlier time never shows half of the group.
     """
-    changed_at, sole = _common_time(waiting), dict[str, bool]()
+    changed_at, sole_writers = _common_time(waiting), list[Load]()
 
     def statements() -> list[str]:
         found: list[str] = []
+        sole_writers.clear()
         for each in waiting:
             with charged_to(each.load.jobs.services, each.load.run):
                 write = each.build(changed_at)
                 _perform(each.load.jobs, PREPARATION, write.before)
             found += write.transaction
-            sole[each.load.run.run_id] = _is_sole_write(each.load, write)
+            if _is_sole_write(each.load, write):
+                sole_writers.append(each.load)
         return found
 
     perform_together([each.load.jobs for each in waiting], CHANGE, statements)
-    loads = {each.load.run.run_id: each.load for each in waiting}
-    return {run_id: loads[run_id].current_version() for run_id in sole if sole[run_id]}
+    return {load.run.run_id: load.current_version() for load in sole_writers}
 
 
 def perform_together(members: Sequence[Jobs], name: str, statements: Callable[[], Sequence[str]]) -> None:

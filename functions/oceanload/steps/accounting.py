@@ -67,15 +67,17 @@ def counts(outcome: Outcome) -> dict[str, int]:
 
 def ods_after(load: Load, written: Written) -> tuple[dict[str, Any], dict[str, Any]]:
     """The cells of `job_control` and of `job_state` that describe ODS and its feed after the write."""
-    plan, jobs, warehouse, reshaped = load.plan, load.jobs, load.warehouse, load.was_reshaped()
-    stored = warehouse.describe(load.job.ods_table) if reshaped or jobs.began(CHANGE) else load.stored
+    plan, jobs, warehouse = load.plan, load.jobs, load.warehouse
+    reshaped, changed = load.was_reshaped(), jobs.began(CHANGE)
+    stored = warehouse.describe(load.job.ods_table) if reshaped or changed else load.stored
     if stored is None:
         return {"ods_rows": 0}, {}
     before, version = plan.ods_record, warehouse.version(stored)
     if (checksum := written.table_checksum) is None:
-        checksum = integrity.baseline(jobs, before) + integrity.added_by_altering(jobs) + written.checksum
+        checksum = integrity.baseline(jobs, before) + written.checksum
+        checksum += integrity.added_by_altering(jobs) if reshaped else 0
     # If anybody else may have written meanwhile, no version is recorded, and the next run checks the checksum.
-    expected = written.version if jobs.began(CHANGE) else before and before.version
+    expected = written.version if changed else before and before.version
     record = OdsRecord(stored.name, stored.rows, checksum, version if version == expected else None)
     restarted = load.feed.complete_since is None or jobs.began("retype_ods", feed.CREATION)
     explained = bool(before and load.job.keep_changes and written.logged and not (plan.ods_was_changed or restarted))

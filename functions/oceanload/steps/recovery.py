@@ -19,6 +19,7 @@ def close_undo_points(services: Services, ods_table: str) -> Point | None:
     Call this only after every warehouse job of those runs has ended.
     """
     points = store.points(services.control, ods_table, "open", "undoing", "spent")
+    # The test spares most calls of step 1 the import of `undo`.
     if spent := [point for point in points if point.stage == "spent"]:
         undo.discard(services, spent)
     for point in points:

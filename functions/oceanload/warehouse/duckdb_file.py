@@ -43,6 +43,7 @@ _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "catalog_error_max_schemas": 0,
     # Each Parquet file is read once.
     "enable_external_file_cache": False,
+    # See VACUUM_EVERY.
     "max_vacuum_tasks": 0,
     "memory_limit": MEMORY_LIMIT,
     "preserve_insertion_order": False,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    import duckdb
+    from duckdb import DuckDBPyConnection
 
 from oceanload.warehouse.duckdb_sql import DuckDBSql
 
@@ -18,8 +18,10 @@ def linked_files(path: Path) -> Path:
     return Path(f"{path}.stg")
 
 
-def replace_linked_views(cursor: "duckdb.DuckDBPyConnection", path: Path) -> bool:
+def replace_linked_views(cursor: "DuckDBPyConnection", path: Path) -> bool:
     """Turns each linked view into a table, or drops it if its files are missing. Returns whether there were any."""
+    import duckdb
+
     sql, views = DuckDBSql(), cursor.execute(_VIEWS).fetchall()
     for schema, name in views:
         view, copy = sql.table(f"{schema}.{name}"), sql.table(f"{schema}.{name}_oceanload_copy")

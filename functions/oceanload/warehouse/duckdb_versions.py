@@ -1,4 +1,4 @@
-"""Tells whether a table of a DuckDB file may have been written, without reading the table."""
+"""Tells whether a table of a DuckDB file may have been written, and how often, without reading the table."""
 
 import secrets
 from collections.abc import Iterable

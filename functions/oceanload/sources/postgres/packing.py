@@ -19,7 +19,6 @@ FEWEST_COLUMNS = 8
 _MOST_COLUMNS = 90
 """A function of PostgreSQL takes at most 100 arguments."""
 _LONGEST = 255
-_CONTROL_BYTES = range(1, 32)
 
 
 class Packing:
@@ -30,9 +29,8 @@ class Packing:
     """
 
     def __init__(self, columns: Sequence[Column], output: Callable[[Column], str], quote: Callable[[str], str]) -> None:
-        # No byte repeats, so a value's last bytes cannot combine with the separator to an earlier match.
-        drawn = bytes(random.SystemRandom().sample(_CONTROL_BYTES, 12))
-        self.separator, self.mark = drawn[:6], drawn[6:]
+        drawn = _draw_control_bytes()
+        self._separator, self._mark = drawn[:6], drawn[6:]
         short = [place for place, column in enumerate(columns) if _is_short_text(column)]
         groups = (short[start : start + _MOST_COLUMNS] for start in range(0, len(short), _MOST_COLUMNS))
         self._groups = [group for group in groups if len(group) >= FEWEST_COLUMNS]
@@ -44,9 +42,9 @@ class Packing:
         found = [self._columns[place] for place in self._others]
         for group in self._groups:
             members = [self._columns[place] for place in group]
-            values = ", ".join(f"coalesce({self._output(column)}, {_literal(self.mark)})" for column in members)
+            values = ", ".join(f"coalesce({self._output(column)}, {_literal(self._mark)})" for column in members)
             names = ", ".join(self._quote(column.name) for column in members)
-            for sql in (f"concat_ws({_literal(self.separator)}, {values})", f"num_nulls({names})"):
+            for sql in (f"concat_ws({_literal(self._separator)}, {values})", f"num_nulls({names})"):
                 found.append(Computed("", members[0].type, sql=sql))
         return tuple(found)
 
@@ -59,12 +57,17 @@ class Packing:
 
     def _split(self, texts: pa.Array, width: int, nulls: int) -> list[pa.Array]:
         # The text is split as bytes, because it may not be valid UTF-8.
-        pieces = pc.split_pattern(texts.view(pa.binary()), self.separator).values
-        is_value = pc.not_equal(pieces, pa.scalar(self.mark))
+        pieces = pc.split_pattern(texts.view(pa.binary()), self._separator).values
+        is_value = pc.not_equal(pieces, pa.scalar(self._mark))
         if len(pieces) != width * len(texts) or is_value.false_count != nulls:
             raise Unavailable("a value contains the control characters that were drawn to separate this read's values.")
         values = pa.Array.from_buffers(pa.string(), len(pieces), [is_value.buffers()[1], *pieces.buffers()[1:]])
         return [values.take(pa.arange(place, len(values), width)) for place in range(width)]
+
+
+def _draw_control_bytes() -> bytes:
+    """No byte repeats, so a value's last bytes cannot combine with the separator to an earlier match."""
+    return bytes(random.SystemRandom().sample(range(1, 32), 12))
 
 
 def _is_short_text(column: Column) -> bool:
