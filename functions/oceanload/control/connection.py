@@ -18,7 +18,7 @@ from oceanload.control.tables.base import Kind
 Dialect = Literal["sqlite", "postgresql", "mysql"]
 Record = dict[str, Any]
 _Converter = Callable[[Any], Any]
-_PARAMETER = re.compile(r"(NOT IN |IN |):(\w+)")
+_PARAMETER = re.compile(r"(NOT IN |IN |)(?<!\w):(\w+)")
 _CONVERTERS: Mapping[Dialect, Mapping[Kind, _Converter]] = {
     "sqlite": {"time": datetime.fromisoformat, "json": json.loads, "flag": bool},
     "mysql": {"json": json.loads, "flag": bool},
