@@ -13,6 +13,7 @@ import pytest
 from oceanload.extract import sizes, time_limit
 from oceanload.runtime.errors import OceanloadError
 from oceanload.sources.base import Batch
+from oceanload.sources.postgres import PostgresSource
 from oceanload.sources.sql.source import SqlSource
 from support import databases
 from support.faults import fall_silent, killed_before_effect
@@ -29,11 +30,11 @@ class Died(BaseException):
 @contextmanager
 def watching(at=None, act=None):
     """Gives the reads of the block and the rows that they delivered. `act` is called once that many have come."""
-    seen, read = {"rows": 0, "reads": []}, SqlSource.read
+    seen, reads = {"rows": 0, "reads": []}, {kind: kind.read for kind in (SqlSource, PostgresSource)}
 
     def counted(source, wanted):
         seen["reads"].append(wanted)
-        with closing(read(source, wanted)) as batches:
+        with closing(reads.get(type(source), reads[SqlSource])(source, wanted)) as batches:
             for batch in batches:
                 for start in range(0, batch.rows.num_rows, 5):
                     if seen["rows"] == at:
@@ -43,7 +44,7 @@ def watching(at=None, act=None):
                     seen["rows"] += 0 if wanted.limit else piece.num_rows
                     yield Batch(piece)
 
-    with patch.object(SqlSource, "read", counted):
+    with patch.object(SqlSource, "read", counted), patch.object(PostgresSource, "read", counted):
         yield seen
 
 

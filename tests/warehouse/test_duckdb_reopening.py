@@ -44,11 +44,21 @@ def test_a_cursor_inside_another_is_not_kept_waiting(tmp_path, monkeypatch):
 def test_the_space_of_replaced_rows_is_reclaimed_after_some_writes(tmp_path):
     warehouse, stored = DuckDB(tmp_path / "w.duckdb"), []
     warehouse.perform("create", Script(("CREATE SCHEMA ODS", "CREATE TABLE ODS.t AS FROM range(2000) t(a)")))
-    for number in range(2 * duckdb_file.VACUUM_EVERY):
+    for number in range(2 * duckdb_file.VACUUM_WRITES):
         some = f"a % 16 = {number}"
         replacing = f"DELETE FROM ODS.t WHERE {some}", f"INSERT INTO ODS.t FROM range(2000) t(a) WHERE {some}"
         warehouse.perform(f"write{number}", Script(replacing, writes=("ODS.t",)))
         (found,) = warehouse.query("SELECT estimated_size FROM duckdb_tables() WHERE table_name = 't'")
         stored.append(found.column(0)[0].as_py())
     assert warehouse.describe("ODS.t").rows == 2000 < max(stored)
-    assert stored[duckdb_file.VACUUM_EVERY - 1] == stored[-1] == 2000
+    assert stored[duckdb_file.VACUUM_WRITES - 1] == stored[-1] == 2000
+
+
+def test_a_log_that_gets_a_row_at_each_opening_stays_in_few_row_groups(tmp_path, monkeypatch):
+    monkeypatch.setattr(duckdb_file, "VACUUM_OPENINGS", 5)
+    warehouse = DuckDB(tmp_path / "w.duckdb")
+    warehouse.perform("create", Script(("CREATE SCHEMA STG", "CREATE TABLE STG.log (a INT, b TEXT)")))
+    for number in range(22):
+        assert warehouse.append("STG.log", {"a": number})
+    (found,) = warehouse.query("SELECT COUNT(DISTINCT row_group_id) FROM pragma_storage_info('STG.log')")
+    assert warehouse.describe("STG.log").rows == 22 and found.column(0)[0].as_py() <= 6

@@ -35,7 +35,10 @@ class Server:
         return Connection(pooled, self.dialect, pooled.info)
 
     def release(self, connection: Connection, is_sound: bool) -> None:
-        """Returns the connection to the pool. One that may be in the middle of a reply is closed instead."""
+        """Ends any transaction and returns the connection to the pool.
+
+        One that may be in the middle of a reply is closed instead.
+        """
         try:
             if is_sound:
                 connection.driver.rollback()
@@ -115,6 +118,7 @@ def _engine(url: str) -> sa.Engine:
             parsed,
             isolation_level="READ COMMITTED",
             pool_pre_ping=True,
+            pool_reset_on_return=None,
             pool_size=1,
             max_overflow=30,
             hide_parameters=True,

@@ -18,7 +18,7 @@ from oceanload.runtime.lazy import LazyModule
 from oceanload.warehouse.duckdb_catalog import CatalogCache
 from oceanload.warehouse.duckdb_sql import DuckDBSql
 from oceanload.warehouse.duckdb_upgrade import linked_files, replace_linked_views
-from oceanload.warehouse.duckdb_versions import Versions
+from oceanload.warehouse.duckdb_versions import Versions, Wear
 
 if TYPE_CHECKING:
     import duckdb
@@ -32,8 +32,8 @@ _LINGER_SECONDS = 0.5
 _NOTE_SECONDS = 5
 _CURSORS_PER_OPENING = 700
 """The file is reopened after this many cursors. Until it is closed, DuckDB holds memory for every table written."""
-VACUUM_EVERY = 8
-"""Space is reclaimed once a table has had this many writes.
+VACUUM_WRITES, VACUUM_OPENINGS = 8, 32
+"""Space is reclaimed after this many writes to one ODS table, or this many openings of the file that wrote anything.
 
 By default DuckDB does that at every checkpoint, and rewrites up to four full row groups to be rid of one small one.
 """
@@ -43,7 +43,7 @@ _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "catalog_error_max_schemas": 0,
     # Each Parquet file is read once.
     "enable_external_file_cache": False,
-    # See VACUUM_EVERY.
+    # The file is vacuumed as it closes, when that is due.
     "max_vacuum_tasks": 0,
     "memory_limit": MEMORY_LIMIT,
     "preserve_insertion_order": False,
@@ -164,12 +164,19 @@ class DuckDBFile:
         self._connection, self._served = None, 0
         self.catalog.clear()
         with suppress(duckdb.Error, OSError):
-            if self.versions.restart_count_at(VACUUM_EVERY):
+            if self._vacuum_is_due():
                 connection.execute("RESET max_vacuum_tasks")
+                self.versions.wear = Wear()
             connection.execute("CHECKPOINT")
             self.versions.save()
         connection.close()
         self._lock.notify_all()
+
+    def _vacuum_is_due(self) -> bool:
+        """A checkpoint does nothing while the log is empty, so a vacuum then waits for a later closing."""
+        wear = self.versions.wear
+        is_worn = max(wear.writes.values(), default=0) >= VACUUM_WRITES or wear.openings >= VACUUM_OPENINGS
+        return is_worn and Path(f"{self.path}.wal").exists()
 
     def _check_again(self) -> None:
         with self._lock:

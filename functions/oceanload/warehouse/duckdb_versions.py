@@ -8,6 +8,15 @@ from pathlib import Path
 import msgspec
 
 
+class Wear(msgspec.Struct):
+    """How much has been written since the file's space was last reclaimed."""
+
+    writes: dict[str, int] = {}
+    """The writes to each ODS table, which leave replaced rows behind."""
+    openings: int = 0
+    """The openings of the file that wrote anything. Each leaves a small row group in every table that it added to."""
+
+
 class _Note(msgspec.Struct):
     file: str
     """The file's size and date when oceanload last closed it."""
@@ -15,8 +24,7 @@ class _Note(msgspec.Struct):
     """A token that stays the same for as long as only oceanload's own statements write to the file."""
     tables: dict[str, str]
     """For each table that was written in this epoch, a token that changes with every write."""
-    writes: dict[str, int] = {}
-    """How often each table was written since the count last restarted."""
+    wear: Wear = msgspec.field(default_factory=Wear)
 
 
 class Versions:
@@ -27,7 +35,7 @@ class Versions:
 
     def __init__(self, path: Path) -> None:
         self._path, self._note_path = path, Path(f"{path}.closed")
-        self._note, self._saved = _new_epoch(), b""
+        self._note, self._saved, self.wear = _new_epoch(), b"", Wear()
 
     def of(self, table: str) -> str:
         note = self._note
@@ -36,29 +44,26 @@ class Versions:
     def advance(self, tables: Iterable[str] | None) -> None:
         """Gives the tables new versions, after a write. None stands for all tables."""
         if tables is None:
-            self._note = _new_epoch(self._note.writes)
-        else:
-            for table in map(str.lower, tables):
-                self._note.tables[table] = secrets.token_hex(8)
-                self._note.writes[table] = self._note.writes.get(table, 0) + 1
-
-    def restart_count_at(self, writes: int) -> bool:
-        """Restarts the count of writes and returns True, if some table has had this many."""
-        if is_due := max(self._note.writes.values(), default=0) >= writes:
-            self._note.writes = {}
-        return is_due
+            self._note = _new_epoch()
+        for table in map(str.lower, tables or ()):
+            self._note.tables[table] = secrets.token_hex(8)
+            self.wear.writes[table] = self.wear.writes.get(table, 0) + 1
 
     def load(self) -> None:
         """Reads the note. Call this once the file is locked."""
-        self._note, self._saved = _new_epoch(), b""
+        self._note, self._saved, self.wear = _new_epoch(), b"", Wear()
         with suppress(OSError, msgspec.DecodeError):
             self._saved = self._note_path.read_bytes()
             note = msgspec.json.decode(self._saved, type=_Note)
-            self._note = note if note.file == self._file_state() else _new_epoch(note.writes)
+            self.wear = note.wear
+            if note.file == self._file_state():
+                self._note = note
 
     def save(self) -> None:
         """Writes the note. Call this after the last write, while the file is still locked."""
-        self._note.file = self._file_state()
+        state = self._file_state()
+        self.wear.openings += state != self._note.file
+        self._note.file, self._note.wear = state, self.wear
         if (text := msgspec.json.encode(self._note)) != self._saved:
             self._note_path.write_bytes(text)
 
@@ -67,5 +72,5 @@ class Versions:
         return f"{found.st_size}-{found.st_mtime_ns}-{log.stat().st_size if log.exists() else 0}"
 
 
-def _new_epoch(writes: dict[str, int] | None = None) -> _Note:
-    return _Note("", secrets.token_hex(8), {}, writes or {})
+def _new_epoch() -> _Note:
+    return _Note("", secrets.token_hex(8), {})

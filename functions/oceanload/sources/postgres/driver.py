@@ -63,7 +63,8 @@ class Driver(SnapshotDriver[AdbcConnection]):
             filter(None, (urlencode(_DEFAULTS), query, "client_encoding=UTF8"))
         )
         super().__init__(Pool(self._connect, self._uri))
-        self._early = _database(self._uri).create_early()
+        self._early: Future[AdbcDatabase] | None = _database(self._uri).creation()
+        """The first attempt to reach the server, which goes on while the caller gets ready."""
 
     def look_up(self, sql: str) -> list[dict[str, Any]]:
         """Runs a small internal query, outside any transaction or snapshot."""
@@ -138,7 +139,7 @@ class Driver(SnapshotDriver[AdbcConnection]):
     def _connect(self) -> AdbcConnection:
         early, self._early = self._early, None
         try:
-            return AdbcConnection(early.result() if early else _database(self._uri).get())
+            return AdbcConnection((early or _database(self._uri).creation()).result())
         except Error as error:
             raise _connection_failure(error, self._uri) from None
 
@@ -148,27 +149,22 @@ class _Database:
 
     def __init__(self, uri: str) -> None:
         self._uri, self._lock = uri, threading.Lock()
-        self._created: AdbcDatabase | None = None
+        self._latest: Future[AdbcDatabase] | None = None
 
-    def get(self) -> AdbcDatabase:
+    def creation(self) -> Future[AdbcDatabase]:
+        """Begins to create the database in another thread, unless an attempt has succeeded or is under way."""
         with self._lock:
-            self._created = self._created or adbc_driver_postgresql.connect(self._uri)
-            return self._created
+            if self._latest is None or (self._latest.done() and self._latest.exception()):
+                future = Future[AdbcDatabase]()
+                threading.Thread(target=self._create, args=(future,), daemon=True).start()
+                self._latest = future
+            return self._latest
 
-    def create_early(self) -> Future[AdbcDatabase] | None:
-        """Creates the database in another thread, unless it exists, while the caller gets ready to use it."""
-        if self._created:
-            return None
-        future = Future[AdbcDatabase]()
-
-        def create() -> None:
-            try:
-                future.set_result(self.get())
-            except Exception as error:
-                future.set_exception(error)
-
-        threading.Thread(target=create, daemon=True).start()
-        return future
+    def _create(self, future: Future[AdbcDatabase]) -> None:
+        try:
+            future.set_result(adbc_driver_postgresql.connect(self._uri))
+        except Exception as error:
+            future.set_exception(error)
 
 
 _database = lru_cache(maxsize=16)(_Database)
