@@ -28,3 +28,9 @@ def test_it_behaves_as_a_frozen_dataclass_does():
     assert msgspec.json.decode(msgspec.json.encode(pin), type=Pin).secret == ["s"]
     with pytest.raises(TypeError, match="'x'"):
         Pin()
+
+
+@pytest.mark.parametrize(("values", "named"), [((1, (), [], "a", 5), {}), ((1,), {"x": 2}), ((1,), {"shade": "a"})])
+def test_a_surplus_repeated_or_unknown_argument_is_refused(values, named):
+    with pytest.raises(TypeError, match="Pin has the fields"):
+        Pin(*values, **named)

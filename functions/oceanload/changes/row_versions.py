@@ -22,9 +22,9 @@ from oceanload.model.plan import Plan, from_json, to_json
 from oceanload.model.position import Findings
 from oceanload.model.ranges import Range, RangeState
 from oceanload.runtime.frozen import frozen
+from oceanload.runtime.lazy import start_imports
 from oceanload.sources.abilities import Census, Cuts, Sized, Summed, Versioned
 from oceanload.sources.base import Read
-from oceanload.values.arrow import pc, pq
 
 FEW_KEYS = 20_000
 """With fewer rows than this, listing every key is quicker than counting by range."""
@@ -121,7 +121,7 @@ class RowVersions(Reconciler):
         counted = self._count_once(reading)
         if self._is_quiet(reading, counted):
             return None
-        pq.start_import()
+        start_imports("pyarrow.compute", "pyarrow.parquet")
         # With no key, a row outside the window can be added only if it is known to be new.
         if decided.since is None or not (plan.shape.key or self._only_grew(reading, counted)):
             return stream
@@ -259,7 +259,6 @@ class RowVersions(Reconciler):
             # If the table's definition changed since step 1, the next run has to notice that.
             version = present if present and source.follows(present, decided.version) else decided.version
             self.counted_here = True
-            pc.start_import()
             return Counted(version, *source.census(reads.planned_read(reading.plan, reading.job), decided.since))
 
         return reading.once(self.name, Counted, count)

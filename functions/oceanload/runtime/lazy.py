@@ -32,14 +32,15 @@ class LazyModule:
         self._name = name
         self._module: ModuleType | None = None
 
-    def start_import(self) -> None:
-        """Imports the module in another thread, for a caller that is about to wait for a server."""
-        if self._name not in sys.modules:
-            threading.Thread(target=import_module, args=(self._name,)).start()
-
     def __getattr__(self, name: str) -> Any:
         module = self._module = self._module or import_module(self._name)
         return getattr(module, name)
+
+
+def start_imports(*names: str) -> None:
+    """Imports the modules in another thread, for a caller that is about to wait."""
+    if missing := [name for name in names if name not in sys.modules]:
+        threading.Thread(target=list, args=(map(import_module, missing),)).start()
 
 
 def defer_modules(package: str) -> None:

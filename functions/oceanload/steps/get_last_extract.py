@@ -30,6 +30,7 @@ from oceanload.model.position import FeedRecord
 from oceanload.model.runs import Phase, Run, RunRequest, Status
 from oceanload.runtime import log
 from oceanload.runtime.errors import OceanloadError, Refused, Unavailable
+from oceanload.runtime.lazy import start_imports
 from oceanload.services import Call, Services
 from oceanload.steps import calls, masking, planning, recovery, resume, table_settings, undo, unmasking
 from oceanload.steps.calls import Answer, Reply
@@ -39,6 +40,7 @@ from oceanload.warehouse.base import Stored
 if TYPE_CHECKING:
     from oceanload.steps.planning import Planner
 
+_OF_LATER_STEPS = [f"oceanload.steps.{name}" for name in ("source_to_gcs", "resume", "gcs_to_stg_ods", "accounting")]
 _CHANGED = (
     "ODS is not as the last run left it: somebody has written to it, or the warehouse or the control database was "
     "restored. So it is compared with the source again."
@@ -93,6 +95,9 @@ def _plan(call: Call, catalog: Catalog) -> None:
         with connect.open_run_source(call.services, run, name) as source:
             call.services.warehouse.connect_early()
             planner = planning.Planner(call.services, catalog, job, run.request, name, source)
+            if call.deadline is None:
+                # With no time limit this process does the other steps too, and now has to wait for the warehouse.
+                start_imports(*_OF_LATER_STEPS)
             closed = protect(planner.ods)
             unmasking.lift_masks(planner, run)
             planner.inspect()
