@@ -28,7 +28,7 @@ class SqliteFile:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise ParameterError(f"the control database cannot be created: {error}.", "Fix OCEANLOAD_HOME.") from error
-        self._path, self._writer = path.absolute(), threading.Lock()
+        self._path, self._writer, self._checkpointing = path.absolute(), threading.Lock(), threading.Lock()
         self._checkpoint_timer: threading.Timer | None = None
         self._idle: list[Connection] = []
         # Closing the last connection also folds in the log that a killed process left.
@@ -98,13 +98,15 @@ class SqliteFile:
 
         It runs a second after a write, and at exit. Doing it in every commit would cost two disk flushes each.
         """
-        atexit.unregister(self._checkpoint)
-        due, self._checkpoint_timer = self._checkpoint_timer, None
-        if due:
-            due.cancel()
-            # If it fails, the commits are still safe in the log.
-            with suppress(sqlite3.Error), closing(self._open()) as connection:
-                connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        # The lock makes `close` wait for a checkpoint that the timer has begun, which has the file open.
+        with self._checkpointing:
+            atexit.unregister(self._checkpoint)
+            due, self._checkpoint_timer = self._checkpoint_timer, None
+            if due:
+                due.cancel()
+                # If it fails, the commits are still safe in the log.
+                with suppress(sqlite3.Error), closing(self._open()) as connection:
+                    connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
 
 def _close_all(idle: list[Connection]) -> None:
