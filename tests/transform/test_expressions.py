@@ -159,9 +159,10 @@ def test_the_record_on_other_control_databases(emp, request, server):
 
 
 def test_a_plain_job_pays_nothing(emp):
-    program = "import oceanload, sys; oceanload.run('EMP'); print(*sys.modules)"
+    program = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); from oceanload.cli import main; main()"
+    command = [sys.executable, "-c", program, "run", "EMP"]
     with emp.warehouse_closed():
-        imported = subprocess.check_output([sys.executable, "-c", program], env=os.environ | emp.env, text=True)
+        imported = subprocess.check_output(command, env=os.environ | emp.env, text=True)
     assert "oceanload.load.publish" in imported
     slow = ("oceanload.transform.transactions", "oceanload.transform.mappings", "sqlglot", "sqlalchemy")
     assert not any(name in imported for name in slow)
