@@ -19,7 +19,7 @@ from oceanload.model.runs import Run
 def running(database: Database, job: Job) -> str | None:
     """Returns the id of the run that holds the lease on the job's table, or None."""
     with database.reading() as connection:
-        names = table_runs.job_names(connection, job)
+        names = table_runs.job_names(connection, job.job_name, job.ods_table)
         states = connection.rows(f"SELECT {LEASE} FROM job_state WHERE job_name IN :names", names=names)
     return next((state["lease_run_id"] for state in states if lease_is_live(state)), None)
 
@@ -27,7 +27,7 @@ def running(database: Database, job: Job) -> str | None:
 def runs_of(database: Database, job: Job) -> Iterator[Run]:
     """All of the job's runs, also under its former names."""
     with database.reading() as connection:
-        names = table_runs.job_names(connection, job)
+        names = table_runs.job_names(connection, job.job_name, job.ods_table)
     return (run for batch in past_runs.in_batches(database, "job_name IN :names", names=names) for run in batch)
 
 
@@ -58,14 +58,16 @@ def parameters_name_a_value(database: Database, job: Job, conditions: Sequence[W
     rows: list[Any] = [{"filter": job.filter, "source_query": job.source_query}]
     audited = "SELECT new_row FROM parameter_audit WHERE row_name IN :names AND new_row IS NOT NULL"
     with database.reading() as connection:
-        rows += map(json.loads, connection.values(audited, names=table_runs.job_names(connection, job)))
+        rows += map(
+            json.loads, connection.values(audited, names=table_runs.job_names(connection, job.job_name, job.ods_table))
+        )
     return bool(_redacted(rows, conditions) != rows)
 
 
 def stored_positions(database: Database, job: Job) -> dict[str, Position]:
     """Returns the job's positions by job name. A renamed job has left a copy of its position under its former name."""
     with database.reading() as connection:
-        names = table_runs.job_names(connection, job)
+        names = table_runs.job_names(connection, job.job_name, job.ods_table)
         rows = connection.rows(f"{job_positions.select} WHERE job_name IN :names", names=names)
     return {row["job_name"]: from_json(Position, row["position"]) for row in rows}
 

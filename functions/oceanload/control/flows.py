@@ -91,10 +91,14 @@ def count_tasks(connection: Connection, **match: Any) -> int:
 
 def next_due(connection: Connection, run_id: str, moment: datetime, containers_only: bool = False) -> Task | None:
     """Returns the flow run's next task that is due. Groups and flows come before other tasks."""
-    for wanted in ("action IN ('group', 'flow')", f"batch_id NOT IN ({_UNDECIDED})")[: 2 - containers_only]:
-        for task in _tasks(connection, f"{_DUE} AND {wanted} ORDER BY task_id LIMIT 1", run=run_id, moment=moment):
-            return task
-    return None
+
+    def first(wanted: str) -> list[Task]:
+        return _tasks(connection, f"{_DUE} AND {wanted} ORDER BY task_id LIMIT 1", run=run_id, moment=moment)
+
+    found = first("action IN ('group', 'flow')")
+    if not found and not containers_only:
+        found = first(f"batch_id NOT IN ({_UNDECIDED})")
+    return next(iter(found), None)
 
 
 def stopped_before(connection: Connection, task_ids: list[int], moment: datetime) -> list[Task]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from oceanload.control import past_runs, positions
+from oceanload.control import past_runs, positions, table_runs
 from oceanload.control.connection import Connection
 from oceanload.control.database import Database
-from oceanload.control.runs import UNDER_ANY_NAME, set_run, target_of
+from oceanload.control.runs import UNDER_ANY_NAME, set_run
 from oceanload.control.tables.runs import (
     job_masks,
 )
@@ -46,9 +46,8 @@ def applied_masks(database: Database) -> dict[str, dict[str, str]]:
 
 def masks_by_run(database: Database, job: str, ods_table: str) -> dict[str, str | None]:
     """The `masks` cell of each run of the job, also under the former names that loaded the same table."""
-    target = target_of(ods_table)
     with database.reading() as connection:
-        names = [job, *connection.values("SELECT job_name FROM job_state WHERE lease_target = :target", target=target)]
+        names = table_runs.job_names(connection, job, ods_table)
     batches = past_runs.in_batches(database, "job_name IN :names", names=names)
     return {run.run_id: run.snapshot.get("cells", {}).get("masks") for batch in batches for run in batch}
 

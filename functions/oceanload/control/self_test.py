@@ -15,8 +15,9 @@ def forget(database: Database, prefix: str) -> None:
         ids = connection.values(f"SELECT run_id FROM job_control WHERE job_name {_HAS_PREFIX}", pattern=pattern)
         ids += connection.values(f"SELECT run_id FROM flow_runs WHERE name {_HAS_PREFIX}", pattern=pattern)
         for name, table in TABLES.items():
-            named = {"job_name", *table.key[: name in PARAMETER_TABLES]} & table.columns.keys()
-            tests = [f"{column} {_HAS_PREFIX}" for column in named] + ["run_id IN :ids"] * ("run_id" in table.columns)
+            naming = {"job_name", table.key[0]} if name in PARAMETER_TABLES else {"job_name"}
+            tests = [f"{column} {_HAS_PREFIX}" for column in naming if column in table.columns]
+            tests += ["run_id IN :ids"] if "run_id" in table.columns else []
             if tests:
                 settled = " AND due_at IS NULL" if name == "event_outbox" else ""
                 connection.execute(

@@ -64,6 +64,7 @@ class Server:
 
     @contextmanager
     def administering(self) -> Iterator[sa.Connection]:
+        # The check-out waits for the network and picks up a rotated password, which the engine alone does not.
         self._check_out().close()
         with self.engine.begin() as connection:
             if self.dialect == "postgresql":

@@ -14,10 +14,10 @@ ERASE = "erase"
 """The `kind` of an erasure's run."""
 
 
-def job_names(connection: Connection, job: Job) -> list[str]:
+def job_names(connection: Connection, job: str, ods_table: str) -> list[str]:
     """The job's name, and the others under which its ODS table has been loaded."""
     query = "SELECT job_name FROM job_state WHERE lease_target = :target"
-    return [job.job_name, *connection.values(query, target=target_of(job.ods_table))]
+    return [job, *connection.values(query, target=target_of(ods_table))]
 
 
 def state(database: Database, job: Job) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def last_planned(database: Database, job: Job) -> Run | None:
 def _latest(database: Database, job: Job, where_and_order: str, **parameters: object) -> Run | None:
     query = f"{job_control.select} WHERE job_name IN :names AND {where_and_order} DESC LIMIT 1"
     with database.reading() as connection:
-        row = connection.first(query, names=job_names(connection, job), **parameters)
+        row = connection.first(query, names=job_names(connection, job.job_name, job.ods_table), **parameters)
     return Run(**row) if row else None
 
 

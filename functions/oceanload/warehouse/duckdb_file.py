@@ -105,6 +105,7 @@ class DuckDBFile:
 
         An error is ignored: the first cursor meets it again, and waits if another process has the file.
         """
+        # This line imports DuckDB in the caller's thread, so that the other thread only waits for the file.
         errors = duckdb.Error, OSError
 
         def attempt() -> None:

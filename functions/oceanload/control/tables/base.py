@@ -39,7 +39,6 @@ class ParameterTable:
     """A table that people edit. Every cell is text, so any SQL client can write it, and blank means the default."""
 
     table: Table
-    key: tuple[str, ...]
     meanings: Mapping[str, str]
     problems: Callable[[Row], list[ParameterError]]
     analysts_may_edit: bool
@@ -47,6 +46,10 @@ class ParameterTable:
     @property
     def name(self) -> str:
         return self.table.name
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.table.key
 
 
 PARAMETER_TABLES: dict[str, ParameterTable] = {}
@@ -60,7 +63,7 @@ def parameter_table(
     analysts_may_edit: bool = True,
 ) -> Table:
     declared = table(name, " ".join(key), " ".join(meanings))
-    PARAMETER_TABLES[name] = ParameterTable(declared, key, meanings, problems, analysts_may_edit)
+    PARAMETER_TABLES[name] = ParameterTable(declared, meanings, problems, analysts_may_edit)
     return declared
 
 

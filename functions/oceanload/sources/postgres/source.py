@@ -20,7 +20,7 @@ from oceanload.sources.postgres import arrays, catalog, hashes, replication, sam
 from oceanload.sources.postgres.driver import Driver
 from oceanload.sources.postgres.packing import Packing
 from oceanload.sources.sql.names import find_path, join_name, split_name
-from oceanload.sources.sql.source import QUERY_TABLE, Computed
+from oceanload.sources.sql.source import QUERY_TABLE
 from oceanload.sources.sql.sums import SummedSource
 from oceanload.sources.sql.values import UNREADABLE, in_zone
 
@@ -101,7 +101,7 @@ class PostgresSource(SummedSource):
         wanted = [*self.conditions(read), f"NOT {versions.written_since(version)}", f"ctid >= '({start:d},0)'"]
         wanted += [] if end is None else [f"ctid < '({end:d},0)'"]
         rows = f"FROM {self.table_sql(read.table)} WHERE {' AND '.join(wanted)}"
-        return self._read_packed(read, lambda packed: f"SELECT {', '.join(map(self.output, packed.columns))} {rows}")
+        return self._read_packed(read, lambda packed: f"SELECT {self.select_list(packed)} {rows}")
 
     def quick_cuts(self, read: Read, parts: int) -> list[Key]:
         return sampling.cuts(self, read, parts, self.estimate(read.table))
@@ -155,10 +155,9 @@ class PostgresSource(SummedSource):
             return super().statement(read)
         # Without the fence, the scan would unpack every row as far as the delta column.
         written = f"SELECT * {self.from_where(replace(read, where=None))}{self.subquery_fence}"
-        outputs = ", ".join(map(self.output, read.columns))
         outside = f"({self.condition(window, read.table)}) IS NOT TRUE"
         inside = super().statement(replace(read, changed_since=None))
-        return f"{inside} UNION ALL SELECT {outputs} FROM ({written}) written WHERE {outside}"
+        return f"{inside} UNION ALL SELECT {self.select_list(read)} FROM ({written}) written WHERE {outside}"
 
     def row_hash(self, columns: Sequence[Column], origin: str) -> str:
         return hashes.row_hash(self._hashed(columns), self._server_version)
@@ -190,8 +189,6 @@ class PostgresSource(SummedSource):
 
     def output(self, column: Column) -> str:
         """Selects other types as text. That includes numeric, which the server converts faster than ADBC does."""
-        if isinstance(column, Computed):
-            return column.sql
         name, base = self.quote(column.name), catalog.base_name(column.native)
         if base in catalog.COPIED_AS_IS:
             return name

@@ -132,9 +132,11 @@ class SqlSource(ABC):
         """
         return "ORDER BY " + ", ".join(f"{self.table_sql(table)}.{self.quote(name)}" for name in table.key)
 
+    def select_list(self, read: Read) -> str:
+        return ", ".join(column.sql if isinstance(column, Computed) else self.output(column) for column in read.columns)
+
     def statement(self, read: Read) -> str:
-        outputs = (column.sql if isinstance(column, Computed) else self.output(column) for column in read.columns)
-        sql = f"SELECT {', '.join(outputs)} {self.from_where(read)}"
+        sql = f"SELECT {self.select_list(read)} {self.from_where(read)}"
         if read.in_key_order:
             sql += f" {self.order_by(read.table)}"
         return sql if read.limit is None else self.limited(sql, read.limit)
