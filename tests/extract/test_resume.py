@@ -13,7 +13,7 @@ import pytest
 from oceanload.extract import sizes, time_limit
 from oceanload.runtime.errors import OceanloadError
 from oceanload.sources.base import Batch
-from oceanload.sources.postgres import PostgresSource
+from oceanload.sources.postgres.source import PostgresSource
 from oceanload.sources.sql.source import SqlSource
 from support import databases
 from support.faults import fall_silent, killed_before_effect

@@ -157,6 +157,7 @@ class Runs:
         process = processes.this_process() if in_process else None
         lease = {"lease_run_id": run_id, "lease_expires_at": now() + self.lease, "lease_process": process}
         connection.update(job_state, {"last_run_id": run_id, **lease, **more}, "job_name = :job", job=job)
+        self._renewed.last = run_id, time.monotonic()
 
 
 def target_of(ods_table: str) -> str:

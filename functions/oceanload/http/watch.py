@@ -1,8 +1,7 @@
 """The function that Cloud Scheduler calls every few minutes."""
 
 from oceanload.http.handling import Body, function
-from oceanload.operate.events.actions import report_unreadable
-from oceanload.operate.events.hooks import logging_errors
+from oceanload.operate.events.hooks import logging_errors, report_unreadable
 from oceanload.operate.events.watch import watch_once
 from oceanload.operate.retention import clear_old
 from oceanload.runtime import log

@@ -14,8 +14,8 @@ from oceanload.sources.sap.client import take_client
 from oceanload.sources.sql.source import SqlSource
 
 _ADAPTERS = {
-    "postgresql": "postgres.PostgresSource",
-    "postgres": "postgres.PostgresSource",
+    "postgresql": "postgres.source.PostgresSource",
+    "postgres": "postgres.source.PostgresSource",
     "sqlite": "sqlite.SqliteSource",
     "mysql": "mysql.MysqlSource",
     "mariadb": "mysql.MysqlSource",

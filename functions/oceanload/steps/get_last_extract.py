@@ -40,7 +40,7 @@ from oceanload.warehouse.base import Stored
 if TYPE_CHECKING:
     from oceanload.steps.planning import Planner
 
-_OF_LATER_STEPS = [f"oceanload.steps.{name}" for name in ("source_to_gcs", "resume", "gcs_to_stg_ods", "accounting")]
+_NEEDED_LATER = ("pyarrow", "oceanload.steps.source_to_gcs", "oceanload.steps.accounting")
 _CHANGED = (
     "ODS is not as the last run left it: somebody has written to it, or the warehouse or the control database was "
     "restored. So it is compared with the source again."
@@ -97,7 +97,7 @@ def _plan(call: Call, catalog: Catalog) -> None:
             planner = planning.Planner(call.services, catalog, job, run.request, name, source)
             if call.deadline is None:
                 # With no time limit this process does the other steps too, and now has to wait for the warehouse.
-                start_imports(*_OF_LATER_STEPS)
+                start_imports(*_NEEDED_LATER)
             closed = protect(planner.ods)
             unmasking.lift_masks(planner, run)
             planner.inspect()

@@ -12,6 +12,10 @@ from oceanload.runtime.lazy import LazyModule
 # A run that finds no change needs neither module, and importing them would take a tenth of its time.
 pc, pq = LazyModule("pyarrow.compute"), LazyModule("pyarrow.parquet")
 
+# Arrow's default allocator keeps over twice the memory that an extraction has in use. Not every platform has jemalloc.
+if "jemalloc" in pa.supported_memory_backends():
+    pa.set_memory_pool(pa.jemalloc_memory_pool())
+
 _ARROW = {
     "text": pa.string(),
     "integer": pa.int64(),

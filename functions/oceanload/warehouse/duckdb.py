@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from oceanload.model.tables import Column
 from oceanload.runtime.errors import OceanloadError, ParameterError
-from oceanload.runtime.lazy import LazyModule
+from oceanload.runtime.libraries import duckdb, pa
 from oceanload.warehouse.base import JobFailed, JobResult, LoadFiles, Obstacle, Script, Stored, Work
 from oceanload.warehouse.dialect import Dialect, Layout
 from oceanload.warehouse.duckdb_file import MEMORY_LIMIT, shared_file
@@ -24,12 +24,7 @@ from oceanload.warehouse.duckdb_sql import DuckDBSql, data_type
 from oceanload.warehouse.duckdb_upgrade import replace_linked_views
 
 if TYPE_CHECKING:
-    import duckdb
-    import pyarrow as pa
     from duckdb import DuckDBPyConnection as _Cursor
-else:
-    # DuckDB is imported on first use, by which time a run has begun to connect to its source.
-    duckdb, pa = LazyModule("duckdb"), LazyModule("pyarrow")
 
 _JOBS = "oceanload_meta.jobs"
 _BATCH_ROWS = 50_000

@@ -11,19 +11,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from oceanload.runtime.errors import OceanloadError, Unavailable
-from oceanload.runtime.lazy import LazyModule
+from oceanload.runtime.libraries import duckdb
 from oceanload.warehouse.duckdb_catalog import CatalogCache
 from oceanload.warehouse.duckdb_sql import DuckDBSql
 from oceanload.warehouse.duckdb_upgrade import linked_files, replace_linked_views
 from oceanload.warehouse.duckdb_versions import Versions, Wear
-
-if TYPE_CHECKING:
-    import duckdb
-else:
-    duckdb = LazyModule("duckdb")
 
 MEMORY_LIMIT = "360MB"
 """With the rest of the process, a load then stays under 700 MB. DuckDB spills to disk past it."""

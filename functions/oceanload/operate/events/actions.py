@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from oceanload.control import outbox
 from oceanload.model.catalog import Catalog
-from oceanload.model.events import BUILT_IN, WEBHOOKS, Event, Rule, is_address, live_rules, parse_rule, row_problems
+from oceanload.model.events import BUILT_IN, WEBHOOKS, Event, Rule, is_address, live_rules, parse_rule
 from oceanload.operate.events import verdicts
 from oceanload.operate.events.messages import Bundle, compose, due_bundles
 from oceanload.operate.redaction import WITHHELD, find_redactions
@@ -23,13 +23,6 @@ class Delivery:
     failed: int = 0
     started: list[str] = field(default_factory=list)
     """The flow runs that `run` actions queued or joined."""
-
-
-def report_unreadable(catalog: Catalog) -> None:
-    """Logs an error for each rule that cannot be parsed, because such a rule would otherwise do nothing silently."""
-    for row in catalog.tables["event_actions"]:
-        if wrong := " ".join(map(str, row_problems(row))):
-            log.event("alert_failed", f"rule {row.get('name')} is not in force: {wrong}", "ERROR")
 
 
 def deliver(services: Services, seconds: float) -> Delivery:

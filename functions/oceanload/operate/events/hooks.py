@@ -10,9 +10,8 @@ from datetime import timedelta
 from oceanload.control import outbox
 from oceanload.control.heartbeat import keep_alive
 from oceanload.model.catalog import Catalog
-from oceanload.model.events import live_rules
-from oceanload.operate.events import emitter, verdicts
-from oceanload.operate.events.actions import deliver, report_unreadable
+from oceanload.model.events import live_rules, row_problems
+from oceanload.operate.events import actions, emitter, verdicts
 from oceanload.operate.retention import clear_old
 from oceanload.runtime import log
 from oceanload.runtime.errors import explain
@@ -34,12 +33,19 @@ def logging_errors(what: str) -> Iterator[None]:
         log.event("watch_failed", f"{what} failed: {explain(error)}", "WARNING")
 
 
+def report_unreadable(catalog: Catalog) -> None:
+    """Logs an error for each rule that cannot be parsed, because such a rule would otherwise do nothing silently."""
+    for row in catalog.tables["event_actions"]:
+        if wrong := " ".join(map(str, row_problems(row))):
+            log.event("alert_failed", f"rule {row.get('name')} is not in force: {wrong}", "ERROR")
+
+
 def announce(services: Services, catalog: Catalog | None = None) -> None:
     """Raises the events of the runs that have ended, and does the actions that are due."""
     with logging_errors("raising events"):
         catalog = catalog or services.catalog()
         emitter.raise_ended(services.control, catalog, live_rules(catalog))
-        deliver(services, _SEND_SECONDS)
+        actions.deliver(services, _SEND_SECONDS)
 
 
 @contextmanager
@@ -91,7 +97,7 @@ class _Watcher:
     def _act(self) -> None:
         emitter.raise_ended(self.services.control, self.catalog, self.rules)
         if self.rules:
-            self.queued += deliver(self.services, _SEND_SECONDS).started
+            self.queued += actions.deliver(self.services, _SEND_SECONDS).started
 
     def _act_with_retries(self) -> None:
         give_up = time.monotonic() + _SEND_SECONDS

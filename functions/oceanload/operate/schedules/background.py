@@ -7,8 +7,7 @@ from datetime import datetime
 
 from oceanload.control.database import now
 from oceanload.model.catalog import Catalog
-from oceanload.operate.events.actions import report_unreadable
-from oceanload.operate.events.hooks import logging_errors
+from oceanload.operate.events.hooks import logging_errors, report_unreadable
 from oceanload.operate.events.watch import watch_once
 from oceanload.operate.flows import local
 from oceanload.operate.flows.start import Start, trigger_id

@@ -1,5 +1,5 @@
 """PostgreSQL, read through ADBC: binary COPY straight into Arrow."""
 
-from oceanload.sources.postgres.source import PostgresSource
+from oceanload.runtime.lazy import defer_modules
 
-__all__ = ["PostgresSource"]
+defer_modules(__name__)

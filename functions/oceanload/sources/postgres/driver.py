@@ -1,8 +1,10 @@
 """Connects to PostgreSQL, runs queries, and translates the driver's errors."""
 
+from __future__ import annotations
+
 import re
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import lru_cache
@@ -10,17 +12,19 @@ from typing import Any
 from urllib.parse import urlencode
 
 import adbc_driver_postgresql  # type: ignore[import-untyped]
-import pyarrow as pa
 from adbc_driver_manager import AdbcConnection, AdbcDatabase, AdbcStatement, Error
-from adbc_driver_manager._reader import AdbcRecordBatchReader
 
 from oceanload.runtime.errors import OceanloadError, Unavailable
+from oceanload.runtime.lazy import LazyModule
+from oceanload.runtime.libraries import pa
 from oceanload.sources.base import BATCH_BYTES
 from oceanload.sources.sql import failures
 from oceanload.sources.sql.pool import Pool
 from oceanload.sources.sql.snapshots import Batches, SnapshotDriver
 from oceanload.sources.sql.urls import after_scheme
 
+# This module imports Arrow.
+_reader = LazyModule("adbc_driver_manager._reader")
 _EXAMPLE = "postgresql://user:password@host:5432/database?sslmode=require"
 _DEFAULTS = {
     "application_name": "oceanload",
@@ -29,6 +33,8 @@ _DEFAULTS = {
     "keepalives_interval": "10",
     "keepalives_count": "6",
 }
+# Several ranges may be read side by side, and conversion holds a batch more than once.
+_IN_BATCHES = {"adbc.postgresql.batch_size_hint_bytes": str(BATCH_BYTES // 2)}
 # A SQL_ASCII database holds any bytes. Asked for UTF-8, it fails the whole query on one value that is not.
 FETCHED_ENCODING = "CASE current_setting('server_encoding') WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END"
 # The settings last only for the transaction. Behind a pooler, a session's settings would pass to its next user.
@@ -69,7 +75,7 @@ class Driver(SnapshotDriver[AdbcConnection]):
     def look_up(self, sql: str) -> list[dict[str, Any]]:
         """Runs a small internal query, outside any transaction or snapshot."""
         with self._translate_errors(), self._pool.borrow() as connection:
-            return [row for batch in _stream(connection, sql) for row in batch.to_pylist()]
+            return _small_result(connection, sql)
 
     def result_types(self, sql: str, follow_up: str) -> list[dict[str, Any]]:
         """Runs `follow_up` in the query's transaction, with the arrays `names`, `types` and `modifiers` of its columns.
@@ -126,8 +132,8 @@ class Driver(SnapshotDriver[AdbcConnection]):
 
     def _select_in_snapshot(self, connection: AdbcConnection, sql: str) -> Batches:
         yield from _stream(connection, sql)
-        if rewritten := [name for batch in _stream(connection, _REWRITTEN) for name in batch["name"].to_pylist()]:
-            raise Unavailable(f"{rewritten[0]} was truncated or rewritten just as the read began.")
+        if rewritten := _small_result(connection, _REWRITTEN):
+            raise Unavailable(f"{rewritten[0]['name']} was truncated or rewritten just as the read began.")
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:
@@ -176,13 +182,18 @@ def _execute(connection: AdbcConnection, sql: str) -> None:
         statement.execute_update()
 
 
-def _stream(connection: AdbcConnection, sql: str) -> Generator[pa.RecordBatch, None, None]:
+def _small_result(connection: AdbcConnection, sql: str) -> list[dict[str, Any]]:
+    """Fetches the whole result at once. A COPY would stream it, but takes one more round trip."""
+    batches = _stream(connection, sql, {"adbc.postgresql.use_copy": "false"})
+    return [row for batch in batches for row in batch.to_pylist()]
+
+
+def _stream(connection: AdbcConnection, sql: str, options: Mapping[str, str] = _IN_BATCHES) -> Batches:
     with AdbcStatement(connection) as statement:
-        # Several ranges may be read side by side, and conversion holds a batch more than once.
-        statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(BATCH_BYTES // 2)})
+        statement.set_options(**options)
         statement.set_sql_query(sql)
         handle, _ = statement.execute_query()
-        with AdbcRecordBatchReader._import_from_c(handle.address) as reader:
+        with _reader.AdbcRecordBatchReader._import_from_c(handle.address) as reader:
             yield from (batch for batch in reader if batch.num_rows)
 
 

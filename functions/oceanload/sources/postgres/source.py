@@ -1,5 +1,7 @@
 """Writes PostgreSQL's SQL. COPY takes no bind parameters, so values are literals."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
@@ -8,17 +10,15 @@ from decimal import Decimal
 from functools import cached_property
 from itertools import takewhile
 
-import pyarrow as pa
-
 from oceanload.model.conditions import Compare, Condition, Key, KeyBound, Value, all_of, columns_of, conjuncts
 from oceanload.model.job import Job
 from oceanload.model.tables import Column, Table, missing_table
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.libraries import pa
 from oceanload.sources.abilities import Census
 from oceanload.sources.base import Batch, Read
-from oceanload.sources.postgres import arrays, catalog, hashes, replication, sampling, versions
+from oceanload.sources.postgres import arrays, catalog, hashes, packing, replication, sampling, versions
 from oceanload.sources.postgres.driver import Driver
-from oceanload.sources.postgres.packing import Packing
 from oceanload.sources.sql.names import find_path, join_name, split_name
 from oceanload.sources.sql.source import QUERY_TABLE
 from oceanload.sources.sql.sums import SummedSource
@@ -221,9 +221,9 @@ class PostgresSource(SummedSource):
         return super().highest(read)
 
     def _read_packed(self, read: Read, statement: Callable[[Read], str]) -> Generator[Batch, None, None]:
-        packing = Packing(read.columns, self.output, self.quote)
-        with closing(self.select(statement(replace(read, columns=packing.fetched())))) as batches:
-            yield from (_checked(packing.unpack(rows.columns), read) for rows in batches)
+        packed = packing.Packing(read.columns, self.output, self.quote)
+        with closing(self.select(statement(replace(read, columns=packed.fetched())))) as batches:
+            yield from (_checked(packed.unpack(rows.columns), read) for rows in batches)
 
     def _key_range(self, bounds: Sequence[KeyBound], table: Table) -> list[str]:
         """Conditions for the bounds. A range also gets plain ones for its columns, up to the first in which it moves.

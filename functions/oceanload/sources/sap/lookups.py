@@ -6,7 +6,6 @@ from oceanload.model.conditions import Compare, any_of
 from oceanload.model.tables import Table
 from oceanload.runtime.errors import ParameterError
 from oceanload.sources.base import Read, Source
-from oceanload.values.arrow import as_text
 
 _VALUES_PER_READ = 500
 
@@ -27,6 +26,8 @@ def find(source: Source, table: str) -> Table | None:
 
 def rows(source: Source, read: Read) -> list[dict[str, str]]:
     """Returns each row as a dictionary of trimmed text, keyed by column name in upper case."""
+    from oceanload.values.arrow import as_text
+
     names = [column.name.upper() for column in read.columns]
     return [
         {name: (value or "").strip() for name, value in zip(names, row, strict=True)}

@@ -1,5 +1,7 @@
 """Runs several queries in one transaction, so that all of them see the database as of one moment."""
 
+from __future__ import annotations
+
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
@@ -7,12 +9,11 @@ from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Generic
 
-import pyarrow as pa
-
 from oceanload.runtime.errors import Unavailable
+from oceanload.runtime.libraries import pa
 from oceanload.sources.sql.pool import C, Pool
 
-Batches = Generator[pa.RecordBatch, None, None]
+Batches = Generator["pa.RecordBatch", None, None]
 
 
 class _Transaction(Generic[C]):

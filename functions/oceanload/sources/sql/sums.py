@@ -1,13 +1,13 @@
 """Has the database compute the signatures of a table's ranges, after testing its hash function."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any, NamedTuple
-
-import pyarrow as pa
 
 from oceanload.model import types
 from oceanload.model.conditions import Key, KeyBound
@@ -16,6 +16,7 @@ from oceanload.model.tables import Column, Table
 from oceanload.model.types import DataType
 from oceanload.runtime import log
 from oceanload.runtime.errors import ParameterError
+from oceanload.runtime.libraries import pa
 from oceanload.sources.abilities import HASH, RANGE, Cuts
 from oceanload.sources.base import Batch, Buckets, Read
 from oceanload.sources.sql.source import Computed, SqlSource

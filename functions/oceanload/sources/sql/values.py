@@ -1,11 +1,13 @@
 """Values that need the same care in several databases."""
 
+from __future__ import annotations
+
 import re
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
-import pyarrow as pa
+from oceanload.runtime.libraries import pa
 
 UNREADABLE = re.compile("\ufffd(text|blob):([0-9a-f]*)")
 
