@@ -1,12 +1,18 @@
 """An edit of ODS that is made while a run is going is found by the next run."""
 
+import itertools
+from unittest import mock
+
 import pytest
 
 from oceanload.load import comparison, rejects
+from oceanload.load.jobs import Jobs
+from oceanload.operate.erase.erasure import erase
 from oceanload.steps import source_to_gcs
 from support.files import Drop
 from support.ledger_table import Ledger, ledger_in
 from support.marks import bigquery_in_soak
+from support.purchasing import Purchasing
 from support.redelivery import file_job, load_each
 
 MOMENTS = {
@@ -85,3 +91,68 @@ def test_a_row_added_by_hand_is_found_although_a_file_brings_a_new_column(world,
         load_each(world, drop, b="id,v,more\n2,y,z\n")
     world.job(max_delete_share="100%")
     assert (world.load().in_step, world.rows(columns="id, v")) == (True, [("1", "x"), ("2", "y")])
+
+
+def edited_at_each_job(world, prepare, act, edit):
+    """Repeats `prepare` and `act`, with the edit before or after another of the warehouse jobs of `act` each time."""
+    for place in itertools.count():
+        prepare(place)
+        passed, original = itertools.count(), Jobs._attempt
+
+        def attempt(*arguments, place=place, passed=passed, original=original):
+            if next(passed) == place:
+                world.execute(edit)
+            outcome = original(*arguments)
+            if next(passed) == place:
+                world.execute(edit)
+            return outcome
+
+        with mock.patch.object(Jobs, "_attempt", attempt):
+            act(place)
+        if next(passed) <= place:
+            assert place, "there was no warehouse job"
+            return
+        yield place
+
+
+@pytest.mark.parametrize("kind", ["load", "undo", "erasure"])
+def test_no_warehouse_job_hides_an_edit(world, kind):
+    source = Ledger(world, world.source_url).create(60)
+    world.load()
+
+    def prepare(place):
+        source.sql(f"DELETE FROM t WHERE id = {10 + place}")
+        if kind != "load":
+            world.load()
+
+    def act(place):
+        if kind == "erasure":
+            erase(world.services, ["t"], [f"id={10 + place}"], agreed=True)
+        else:
+            world.load(kind=kind)
+
+    for place in edited_at_each_job(world, prepare, act, "UPDATE ODS.t SET v = 'by hand' WHERE id = 5"):
+        was_left, run = source.ids(where="v = 'by hand'"), world.load()
+        assert not was_left or "not as the last run left it" in " ".join(run.warnings), place
+        assert (run.in_step, source.ods()) == (True, source.expected()), place
+
+
+@pytest.mark.parametrize("kind", ["load", "undo"])
+def test_a_group_hides_no_edit(world, kind):
+    po = Purchasing(world)
+    # One table is enough, and each of the others would add its own jobs to the places to try.
+    for table in ("eket", "ekko"):
+        world.job(table, enabled="false")
+    po.load()
+
+    def prepare(place):
+        po.change(edit=[2])
+        if kind == "undo":
+            po.load()
+
+    edit = "UPDATE ODS.ekpo SET price = -1 WHERE ebeln = 1"
+    for place in edited_at_each_job(world, prepare, lambda _: po.load(kind=kind), edit):
+        was_left = po.ods()["ekpo"][0][-1] == -1
+        reply = po.load()["ekpo"]
+        assert not was_left or "not as the last run left it" in " ".join(reply["warnings"]), place
+        assert (reply["in_step"], po.ods()["ekpo"]) == (True, po.source["ekpo"]), place

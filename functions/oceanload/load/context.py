@@ -90,9 +90,7 @@ class Load:
 
     @property
     def existing(self) -> "Stored":
-        if self.stored is None:
-            raise OceanloadError(f"{self.job.ods_table} was dropped while the run was going.", "Run the job again.")
-        return self.stored
+        return still_there(self.stored, self.job.ods_table)
 
     def altered(self) -> "Stored":
         """ODS with its current columns. It is described again if this run has begun to change them."""
@@ -174,3 +172,10 @@ class Load:
 def file_scratch(files: Mapping[str, datetime | None]) -> list[str]:
     """A list with the name of the scratch table for these files. It is empty if they are too few to need a table."""
     return [f"files_{digest([f'{file} {at}' for file, at in files.items()])[:8]}"] if len(files) > LISTED_FILES else []
+
+
+def still_there(stored: "Stored | None", table: str) -> "Stored":
+    """Returns the description of a table that existed when the run began."""
+    if stored is None:
+        raise OceanloadError(f"{table} was dropped while the run was going.", "Run the job again.")
+    return stored

@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from oceanload.load import expressions
+from oceanload.load.context import still_there
 from oceanload.load.jobs import RESHAPING, Jobs
 from oceanload.model import names
 from oceanload.model.plan import from_json, plan_of
 from oceanload.model.position import OdsRecord
-from oceanload.runtime.errors import OceanloadError, Refused
+from oceanload.runtime.errors import Refused
 from oceanload.warehouse.base import Script, Stored, Warehouse
 
 _BASELINE = "checksum"
@@ -50,9 +51,7 @@ def measure(jobs: Jobs, name: str = _BASELINE) -> int:
     warehouse, table = jobs.services.warehouse, jobs.run.job.ods_table
 
     def build() -> Script:
-        if (stored := warehouse.describe(table)) is None:
-            raise OceanloadError(f"{table} was dropped while the run was going.", "Run the job again.")
-        return Script((_checksum(warehouse, stored),))
+        return Script((_checksum(warehouse, still_there(warehouse.describe(table), table)),))
 
     return expressions.parse_checksum(jobs.perform(name, build).rows[0][0])
 

@@ -37,7 +37,7 @@ class Committed(NamedTuple):
     result: JobResult
     """The result of the statements that follow the change."""
     version: str | None
-    """The version of ODS that the change left, or None if somebody else may have written to the table before it."""
+    """The version of ODS that the change left, or None if somebody else may have written to the table too."""
 
 
 Builder = Callable[[datetime], Write]
@@ -55,17 +55,17 @@ class WaitsForGroup(Refused):
 
 def commit(load: Load, changed_at: datetime, build: Builder, after: Sequence[str]) -> Committed:
     """Commits the change, and then runs the statements `after` it."""
-    jobs, is_sole_write = load.jobs, False
+    jobs, epoch = load.jobs, None
     if load.run.group_run_id is None:
 
         def script() -> Script:
-            nonlocal is_sole_write
+            nonlocal epoch
             write = build(changed_at)
-            is_sole_write = _is_sole_write(load, write)
+            epoch = _epoch_if_unedited(load, write)
             return Script((*write.before, *load.sql.transaction(*write.transaction), *after))
 
         result = jobs.perform(CHANGE, script)
-        return Committed(changed_at, result, load.current_version() if is_sole_write else None)
+        return Committed(changed_at, result, _version_within(load, epoch))
     if not jobs.finished(CHANGE):
         raise WaitsForGroup(load, changed_at, build)
     with jobs.services.control.reading() as connection:
@@ -74,10 +74,19 @@ def commit(load: Load, changed_at: datetime, build: Builder, after: Sequence[str
     return Committed(changed_at, _perform(jobs, "ods_after", after), load.group_version)
 
 
-def _is_sole_write(load: Load, write: Write) -> bool:
-    """Whether ODS, after this write, will hold nothing that somebody else has written since the run began."""
-    record = load.plan.ods_record
-    return write.replaces_all_rows or bool(record and record.version and record.version == load.current_version())
+def _epoch_if_unedited(load: Load, write: Write) -> str | None:
+    """The warehouse's epoch, or None if the write may keep what somebody else has written since the run began."""
+    epoch, record = load.warehouse.epoch(), load.plan.ods_record
+    is_unedited = write.replaces_all_rows or (record and record.version and record.version == load.current_version())
+    return epoch if is_unedited else None
+
+
+def _version_within(load: Load, epoch: str | None) -> str | None:
+    """The version of ODS, or None if the epoch has ended, as it does when somebody else writes around the change."""
+    if epoch is None:
+        return None
+    version = load.current_version()
+    return version if version and version.startswith(epoch) else None
 
 
 def commit_together(waiting: Sequence[WaitsForGroup]) -> dict[str, str | None]:
@@ -85,22 +94,21 @@ def commit_together(waiting: Sequence[WaitsForGroup]) -> dict[str, str | None]:
 
     They get the same `meta_changed_at`, so that a query as of an earlier time never shows half of the group.
     """
-    changed_at, sole_writers = _common_time(waiting), list[Load]()
+    changed_at, epochs = _common_time(waiting), list[tuple[Load, str | None]]()
 
     def statements() -> list[str]:
         found: list[str] = []
-        sole_writers.clear()
+        epochs.clear()
         for each in waiting:
             with charged_to(each.load.jobs.services, each.load.run):
                 write = each.build(changed_at)
                 _perform(each.load.jobs, PREPARATION, write.before)
             found += write.transaction
-            if _is_sole_write(each.load, write):
-                sole_writers.append(each.load)
+            epochs.append((each.load, _epoch_if_unedited(each.load, write)))
         return found
 
     perform_together([each.load.jobs for each in waiting], CHANGE, statements)
-    return {load.run.run_id: load.current_version() for load in sole_writers}
+    return {load.run.run_id: _version_within(load, epoch) for load, epoch in epochs}
 
 
 def perform_together(members: Sequence[Jobs], name: str, statements: Callable[[], Sequence[str]]) -> None:

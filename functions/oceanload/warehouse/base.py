@@ -124,6 +124,9 @@ class Warehouse(Protocol):
     def version(self, stored: Stored) -> str:
         """A text that differs whenever anybody may have written to the table. No table data is read."""
 
+    def epoch(self) -> str:
+        """The text with which every version begins until somebody else writes. It is empty if that cannot be told."""
+
     def drop(self, tables: Sequence[str]) -> None:
         """Drops tables without a job. No lease is checked, so use this only for names that are never used again."""
 

@@ -66,6 +66,9 @@ class BigQuery:
     def version(self, stored: Stored) -> str:
         return stored.modified
 
+    def epoch(self) -> str:
+        return ""
+
     def drop(self, tables: Sequence[str]) -> None:
         with google_errors("BigQuery"):
             for table in tables:

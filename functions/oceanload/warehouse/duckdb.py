@@ -48,6 +48,10 @@ class DuckDB:
         with self._cursor():
             return self._file.versions.of(stored.name)
 
+    def epoch(self) -> str:
+        with self._cursor():
+            return self._file.versions.epoch
+
     def drop(self, tables: Sequence[str]) -> None:
         with self._writing(*tables) as cursor:
             for table in tables:

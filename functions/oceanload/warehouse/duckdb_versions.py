@@ -37,6 +37,10 @@ class Versions:
         self._path, self._note_path = path, Path(f"{path}.closed")
         self._note, self._saved, self.wear = _new_epoch(), b"", Wear()
 
+    @property
+    def epoch(self) -> str:
+        return self._note.epoch
+
     def of(self, table: str) -> str:
         note = self._note
         return f"{note.epoch} {note.tables.get(table.lower(), '')}"
