@@ -3,6 +3,8 @@
 from importlib import import_module
 from pkgutil import iter_modules
 
-for package in ("control", "load", "extract", "changes", "steps", "operate.events", "operate.flows"):
+PACKAGES = ("control", "load", "extract", "changes", "steps", "operate.events", "operate.flows", "sources.postgres")
+
+for package in PACKAGES:
     for module in iter_modules(import_module(f"oceanload.{package}").__path__, f"oceanload.{package}."):
         import_module(module.name)

@@ -17,7 +17,8 @@ PRELOADED = [
     "oceanload.cli.run",
     "oceanload.cli.params",
     "oceanload.storage.cloud_storage",
-    *(f"oceanload.sources.{name}" for name in ("sqlite", "files", "postgres")),
+    *(f"oceanload.sources.{name}" for name in ("sqlite", "files")),
+    *("duckdb", "pyarrow.compute", "pyarrow.parquet", "sqlglot", "alembic.command", "alembic.config", "rich.table"),
     *(f"oceanload.warehouse.{name}" for name in ("duckdb", "bigquery")),
 ]
 

@@ -4,6 +4,7 @@ It also mends two faults in its Parquet loads, a table's row count and time of c
 and makes row access policies follow their table as BigQuery's documents say.
 """
 
+import gc
 import re
 import sys
 import threading
@@ -147,4 +148,6 @@ if __name__ == "__main__":
     query.execute = execute
     sys.path.append(str(Path(__file__).parent))
     import_module("quick_local_bigquery").install()
+    gc.freeze()
+    gc.set_threshold(50_000)
     main()

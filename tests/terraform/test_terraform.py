@@ -149,8 +149,12 @@ def test_plugins_are_deployed_with_their_requirements(workspace, world, tmp_path
     suite = workspace.root / "terraform/plugin_tests/plugins.tftest.hcl"
     suite.write_text(PLUGINS_SUITE.replace("FOLDER", str(folder)))
     shutil.copy(folder / "requirements.in", folder / "requirements.txt")
+    # A plan that lists all the source files takes half a minute, and this refusal needs none of them.
+    bare = Workspace(tmp_path / "bare", workspace.tools)
+    shutil.copytree(workspace.root / "terraform", bare.root / "terraform", symlinks=True)
+    shutil.copytree(workspace.root / "functions", bare.root / "functions", ignore=shutil.ignore_patterns("oceanload"))
     with pytest.raises(AssertionError, match="needs a hash"):
-        workspace.run("terraform", "test", "-test-directory=plugin_tests")
+        bare.run("terraform", "test", "-test-directory=plugin_tests")
     prepare(["make", "plugins", f"PLUGINS={folder}", f"BIN={Path(sys.executable).parent}"], cwd=REPOSITORY)
     assert "1 passed" in workspace.run("terraform", "test", "-test-directory=plugin_tests")
 
