@@ -4,8 +4,10 @@ import pytest
 
 from oceanload.operate import watermark
 from support.databases import execute
+from support.marks import bigquery_in_soak
 
 
+@bigquery_in_soak
 @pytest.mark.parametrize(
     ("server", "declared", "first", "key"),
     [

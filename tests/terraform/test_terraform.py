@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import unicodedata
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.warehouse_file]
 MODULE = REPOSITORY / "terraform"
 SUITES = sorted(path.name for path in (MODULE / "tests").glob("*.tftest.hcl"))
 LITTER = (".env", ".oceanload/control.db", "oceanload/__pycache__/cli.pyc", "oceanload/model/.env")
+LARGE_PACKAGES = ("model", "load", "sources", "operate", "control", "steps")
 PLUGINS = {
     "shop/__init__.py": "import inflection, words\ndef t():\n    yield {'word': inflection.pluralize(words.FIRST)}\n",
     "shop/.env": "not for upload",
@@ -140,7 +142,12 @@ def test_the_archive_holds_the_functions_and_no_local_litter(workspace, archive)
         assert set(packed.namelist()) == files - set(LITTER)
 
 
-def test_plugins_are_deployed_with_their_requirements(workspace, world, tmp_path):
+@pytest.mark.parametrize("left_out", [LARGE_PACKAGES, pytest.param((), marks=pytest.mark.soak)])
+def test_plugins_are_deployed_with_their_requirements(workspace, world, tmp_path, left_out):
+    """A plan that lists every source file takes a minute, so the short test adds most of them to the archive itself."""
+    package = REPOSITORY / "functions/oceanload"
+    shutil.copytree(workspace.root, tmp_path / "copy", symlinks=True, ignore=shutil.ignore_patterns(*left_out))
+    workspace = Workspace(tmp_path / "copy", workspace.tools)
     folder, source, python = tmp_path / "plugins", tmp_path / "unpacked", tmp_path / "venv" / "bin" / "python"
     for name, text in PLUGINS.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -149,12 +156,8 @@ def test_plugins_are_deployed_with_their_requirements(workspace, world, tmp_path
     suite = workspace.root / "terraform/plugin_tests/plugins.tftest.hcl"
     suite.write_text(PLUGINS_SUITE.replace("FOLDER", str(folder)))
     shutil.copy(folder / "requirements.in", folder / "requirements.txt")
-    # A plan that lists all the source files takes half a minute, and this refusal needs none of them.
-    bare = Workspace(tmp_path / "bare", workspace.tools)
-    shutil.copytree(workspace.root / "terraform", bare.root / "terraform", symlinks=True)
-    shutil.copytree(workspace.root / "functions", bare.root / "functions", ignore=shutil.ignore_patterns("oceanload"))
     with pytest.raises(AssertionError, match="needs a hash"):
-        bare.run("terraform", "test", "-test-directory=plugin_tests")
+        workspace.run("terraform", "test", "-test-directory=plugin_tests")
     prepare(["make", "plugins", f"PLUGINS={folder}", f"BIN={Path(sys.executable).parent}"], cwd=REPOSITORY)
     assert "1 passed" in workspace.run("terraform", "test", "-test-directory=plugin_tests")
 
@@ -163,6 +166,11 @@ def test_plugins_are_deployed_with_their_requirements(workspace, world, tmp_path
     assert not list(source.rglob(".env"))
     for file in (workspace.root / "functions/oceanload").rglob("*.py"):
         assert (source / file.relative_to(workspace.root / "functions")).read_bytes() == file.read_bytes()
+    for file in (file for file in package.rglob("*") if file.is_file() and "__pycache__" not in file.parts):
+        # Terraform reads a listed file as UTF-8 text, which it normalises.
+        assert unicodedata.is_normalized("NFC", file.read_bytes().decode()), file
+    if left_out:
+        shutil.copytree(package, source / "oceanload", dirs_exist_ok=True)
     uv = program("uv", Path(sys.executable).parent)
     prepare([uv, "venv", "--python", sys.executable, tmp_path / "venv"])
     prepare([uv, "pip", "install", "--require-hashes", "--python", python, "-r", source / "requirements.txt"])

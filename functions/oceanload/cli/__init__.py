@@ -56,7 +56,7 @@ def application(names: Iterable[str] = COMMANDS) -> typer.Typer:
 
 @contextmanager
 def _importing() -> Iterator[None]:
-    """Imports create many long-lived objects. Scanning them for garbage, also at exit, takes a fifth of a small run."""
+    """Imports create many long-lived objects. Scanning them for garbage takes a fifth of a small run."""
     gc.disable()
     try:
         yield
@@ -68,7 +68,6 @@ def _importing() -> Iterator[None]:
 
 def main() -> None:
     """Run the command line. To start quickly, import only the command that was asked for."""
-    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     asked = [name for name in sys.argv[1:2] if name in COMMANDS]
@@ -81,3 +80,23 @@ def main() -> None:
             raise
         print(f"error: {errors.explain(error)}", file=sys.stderr)
         sys.exit(error.exit_code if isinstance(error, errors.OceanloadError) else 1)
+
+
+def script() -> None:
+    """The installed command. Once the exit handlers have run, it ends without freeing the interpreter's objects."""
+    statuses: list[int] = []
+
+    # Handlers run in reverse order, so this one is the last.
+    @atexit.register
+    def leave() -> None:
+        for status in statuses:
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(status)
+
+    try:
+        main()
+    except SystemExit as ending:
+        if isinstance(ending.code, int):
+            statuses.append(ending.code)
+        raise
