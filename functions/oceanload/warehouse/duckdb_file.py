@@ -24,7 +24,7 @@ MEMORY_LIMIT = "360MB"
 PATIENCE_SECONDS = 900
 _LINGER_SECONDS = 0.5
 _NOTE_SECONDS = 5
-_CURSORS_PER_OPENING = 700
+_CURSORS_PER_OPENING = 800
 """The file is reopened after this many cursors. Until it is closed, DuckDB holds memory for every table written."""
 VACUUM_WRITES, VACUUM_OPENINGS = 8, 32
 """Space is reclaimed after this many writes to one ODS table, or this many openings of the file that wrote anything.
