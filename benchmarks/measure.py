@@ -58,6 +58,8 @@ def median(costs: Sequence[Cost]) -> Cost:
 class Home:
     """An oceanload with default settings, in a new folder."""
 
+    command: Sequence[object] = (OCEANLOAD,)
+
     def __init__(self, folder: Path, url: str, jobs: Sequence[Mapping[str, str]], **env: str) -> None:
         self.env = {"OCEANLOAD_HOME": str(folder), **env}
         self.warehouse = folder / "warehouse.duckdb"
@@ -68,16 +70,22 @@ class Home:
                 writer = csv.DictWriter(file, list(listed[0]))
                 writer.writeheader()
                 writer.writerows(listed)
-        timed(OCEANLOAD, "params", "import", folder / "params", **self.env)
+        timed(*self.command, "params", "import", folder / "params", **self.env)
 
     def run(self, *jobs: str) -> Cost:
-        return timed(OCEANLOAD, "run", *jobs, "--json", **self.env)
+        return timed(*self.command, "run", *jobs, "--json", **self.env)
 
     def extract(self, job: str, rows: int) -> Cost:
         run_id = timed(sys.executable, HERE / "one_step.py", job, **self.env).output
         cost = timed(sys.executable, HERE / "one_step.py", job, run_id, **self.env)
         assert int(cost.output) == rows, f"{cost.output} rows were extracted, not {rows}"
         return cost
+
+
+class EarlierHome(Home):
+    """A home for an earlier release on `PYTHONPATH`, whose entry point is not the installed command's."""
+
+    command = (sys.executable, "-c", "from oceanload.cli import main; main()")
 
 
 def require_equal(url: str, tables: Sequence[str], *warehouses: tuple[object, Path]) -> None:

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import cold_start
-from measure import HERE, OCEANLOAD, Cost, Home, median, require_equal, timed
+from measure import HERE, OCEANLOAD, Cost, EarlierHome, Home, median, require_equal, timed
 from tables import CHANGED, FIRST, QUIET, SILENT, VERIFY, change, copy_to_mariadb, execute, fill, small_tables, unseen
 
 from support.mariadb import start_mariadb
@@ -73,7 +73,7 @@ class Bench:
         with self.server.database() as url:
             fill(url, ROWS)
             homes = {"ours": Home(self.folder(), url, [MSEG])}
-            homes["0.2.0"] = Home(self.folder(), url, [MSEG], PYTHONPATH=str(release / "functions"))
+            homes["0.2.0"] = EarlierHome(self.folder(), url, [MSEG], PYTHONPATH=str(release / "functions"))
             for home in homes.values():
                 home.run("mseg")
             for number in range(SHORT_ROUNDS):
