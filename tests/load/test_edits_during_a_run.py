@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from oceanload.load import comparison, rejects
+from oceanload.load import comparison, rejects, transaction
 from oceanload.load.jobs import Jobs
 from oceanload.operate.erase.erasure import erase
 from oceanload.steps import source_to_gcs
@@ -156,3 +156,19 @@ def test_a_group_hides_no_edit(world, kind):
         reply = po.load()["ekpo"]
         assert not was_left or "not as the last run left it" in " ".join(reply["warnings"]), place
         assert (reply["in_step"], po.ods()["ekpo"]) == (True, po.source["ekpo"]), place
+
+
+def test_the_first_load_of_a_group_hides_no_edit(world):
+    po, original = Purchasing(world), transaction.commit_together
+
+    def then_edited(waiting):
+        versions = original(waiting)
+        world.execute("UPDATE ODS.ekpo SET price = -1 WHERE ebeln = 1")
+        return versions
+
+    with mock.patch.object(transaction, "commit_together", then_edited):
+        po.load()
+    assert po.ods()["ekpo"] != po.source["ekpo"]
+    reply = po.load()["ekpo"]
+    assert "not as the last run left it" in " ".join(reply["warnings"])
+    assert (reply["in_step"], po.ods()["ekpo"]) == (True, po.source["ekpo"])

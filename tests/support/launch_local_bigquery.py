@@ -1,7 +1,7 @@
 """Starts local-bigquery, inside its own environment, with a DuckDB that downloads no extension.
 
-It also mends two faults in its Parquet loads, a table's row count and time of change, and its statements that overlap,
-and makes row access policies follow their table as BigQuery's documents say.
+It also mends two faults in its Parquet loads, a table's row count and time of change, the start times of a script's
+statements, and its statements that overlap. Row access policies follow their table, as BigQuery's documents say.
 """
 
 import gc
@@ -32,7 +32,7 @@ original_connect, original_projection, original_reader = duckdb.connect, load._p
 original_lookup, original_table, original_statement = tables._lookup, tables.load, query._statement
 original_iam_policy = iam.get
 modified = {}
-turn = threading.RLock()
+turn, script = threading.RLock(), threading.local()
 
 
 def connect(*arguments, config=None, **options):
@@ -70,7 +70,8 @@ def lookup(*table):
 def statement(cursor, tree, context, *arguments):
     """On BigQuery, every statement that writes a table moves its lastModifiedTime."""
     try:
-        statistics = original_statement(cursor, tree, context, *arguments)
+        started, statistics = metadata.now(), original_statement(cursor, tree, context, *arguments)
+        script.starts[id(statistics)] = started
         if isinstance(tree, exp.Create | exp.Drop | exp.Alter) and statistics.ddlOperationPerformed != "SKIP":
             move_policies(tree, context)
         return statistics
@@ -78,6 +79,13 @@ def statement(cursor, tree, context, *arguments):
         if query.statement_type(tree) != "SELECT":
             target = query._target(tree, context)
             modified[target] = max(int(time.time() * 1000), modified.get(target, 0) + 1)
+
+
+def done(job, statistics, *arguments, original=runner._done):
+    """A child job starts with its statement. local-bigquery starts them all when the script has ended."""
+    if statistics.parentJobId and (started := script.starts.get(id(statistics.query))):
+        statistics = statistics.replace(startTime=started)
+    return original(job, statistics, *arguments)
 
 
 def move_policies(tree, context):
@@ -121,6 +129,7 @@ def execute(cursor, project, job, config, *arguments, original=query.execute, **
     def one_by_one(found):
         return found[0].replace(f", {found[2]} ", f";\n{found[1]} {found[2]} ")
 
+    script.starts = {}
     text = re.sub(r"^(ALTER TABLE \S+) ((?:ALTER|RENAME|DROP) COLUMN) .*", one_by_one, config.query, flags=re.MULTILINE)
     return original(cursor, project, job, config.replace(query=text), *arguments, **options)
 
@@ -145,7 +154,7 @@ if __name__ == "__main__":
     tables._lookup, tabledata.insert_all = in_turn(lookup), in_turn(tabledata.insert_all)
     query._statement, runner.HANDLERS["load"] = in_turn(statement), in_turn(load.run)
     tables.load, iam.get, row_access.ddl = table, iam_policy, row_policy_ddl
-    query.execute = execute
+    query.execute, runner._done = execute, done
     sys.path.append(str(Path(__file__).parent))
     import_module("quick_local_bigquery").install()
     gc.freeze()

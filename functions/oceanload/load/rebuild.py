@@ -61,9 +61,10 @@ def write(load: Load, keeps_copies: bool) -> Written:
     undo.back_up_tables(load, {"rows_deleted": before})
     load = renaming.apply(load)
     staged = f"FROM ({tombstones.surviving_rows(load, rows.loadable(load, keeps_copies))}) AS s"
+    values, wanted = _values(load), f"{staged} WHERE {rows.wanted(load)}"
+    select = f"SELECT {expressions.select_list(load.sql, values)} {wanted}"
 
     def build(_: datetime) -> transaction.Write:
-        values, wanted = _values(load), f"{staged} WHERE {rows.wanted(load)}"
         insert = expressions.insert(load.sql, load.job.ods_table, values, wanted)
         if _keeps_table(load):
             return transaction.Write((), (load.sql.delete_all_rows(load.job.ods_table), insert), replaces_all_rows=True)
@@ -72,7 +73,6 @@ def write(load: Load, keeps_copies: bool) -> Written:
             return transaction.Write(
                 () if load.stored else reshape.recreate(load, ""), (insert,), replaces_all_rows=True
             )
-        select = f"SELECT {expressions.select_list(load.sql, values)} {wanted}"
         return transaction.Write(reshape.recreate(load, select), (), replaces_all_rows=True)
 
     moves = load.job.delete_policy in ("move", "keep") and load.job.ods_mode != "history"
@@ -81,7 +81,7 @@ def write(load: Load, keeps_copies: bool) -> Written:
         load.jobs.perform("deleted_lost", lambda: _move_lost_script(load))
     # A first load creates the feed in the same warehouse job as ODS.
     new_feed = [] if plan.ods_exists or load.jobs.began(CHANGE) else feed.create_statements(load.warehouse, load.job)
-    after = [*new_feed, _count_query(load)]
+    after = [*new_feed, _count_query(load, select)]
     changed_at, result, version = transaction.commit(load, feed.next_time(load.feed, datetime.now(UTC)), build, after)
     inserted, counted, checksum = result.rows[0]
     stg.require_own_rows(load, counted)
@@ -97,11 +97,14 @@ def write(load: Load, keeps_copies: bool) -> Written:
     return replace(written, scratch=scratch, table_checksum=expressions.parse_checksum(checksum))
 
 
-def _count_query(load: Load) -> str:
-    """A SELECT of the row counts of ODS and STG, and of the checksum of ODS."""
+def _count_query(load: Load, written: str) -> str:
+    """A SELECT of the row counts of ODS and STG, and of the checksum of the rows that were written.
+
+    A checksum that was read from ODS would include an edit that somebody has made since the write.
+    """
     staged = f"SELECT COUNT(*) FROM {load.stg} WHERE {load.own}"
     checksum = expressions.checksum(load.sql, ods_columns(load.job, load.plan))
-    return f"SELECT COUNT(*), ({staged}), {checksum} FROM {load.ods} AS meta_table"
+    return f"SELECT (SELECT COUNT(*) FROM {load.ods}), ({staged}), {checksum} FROM ({written}) AS meta_table"
 
 
 def _new_table(load: Load) -> Stored:

@@ -62,10 +62,10 @@ def commit(load: Load, changed_at: datetime, build: Builder, after: Sequence[str
             nonlocal epoch
             write = build(changed_at)
             epoch = _epoch_if_unedited(load, write)
-            return Script((*write.before, *load.sql.transaction(*write.transaction), *after))
+            return Script((*write.before, *load.sql.transaction(*write.transaction), *after), trailing=len(after))
 
         result = jobs.perform(CHANGE, script)
-        return Committed(changed_at, result, _version_within(load, epoch))
+        return Committed(changed_at, result, _version_left(load, result, epoch))
     if not jobs.finished(CHANGE):
         raise WaitsForGroup(load, changed_at, build)
     with jobs.services.control.reading() as connection:
@@ -81,12 +81,10 @@ def _epoch_if_unedited(load: Load, write: Write) -> str | None:
     return epoch if is_unedited else None
 
 
-def _version_within(load: Load, epoch: str | None) -> str | None:
-    """The version of ODS, or None if the epoch has ended, as it does when somebody else writes around the change."""
-    if epoch is None:
-        return None
-    version = load.current_version()
-    return version if version and version.startswith(epoch) else None
+def _version_left(load: Load, result: JobResult, epoch: str | None) -> str | None:
+    """The version in which the change left ODS, or None if the epoch had ended because somebody else wrote first."""
+    version = result.versions.get(load.job.ods_table)
+    return version if version and epoch is not None and version.startswith(epoch) else None
 
 
 def commit_together(waiting: Sequence[WaitsForGroup]) -> dict[str, str | None]:
@@ -107,11 +105,11 @@ def commit_together(waiting: Sequence[WaitsForGroup]) -> dict[str, str | None]:
             epochs.append((each.load, _epoch_if_unedited(each.load, write)))
         return found
 
-    perform_together([each.load.jobs for each in waiting], CHANGE, statements)
-    return {load.run.run_id: _version_within(load, epoch) for load, epoch in epochs}
+    result = perform_together([each.load.jobs for each in waiting], CHANGE, statements)
+    return {load.run.run_id: _version_left(load, result, epoch) for load, epoch in epochs}
 
 
-def perform_together(members: Sequence[Jobs], name: str, statements: Callable[[], Sequence[str]]) -> None:
+def perform_together(members: Sequence[Jobs], name: str, statements: Callable[[], Sequence[str]]) -> JobResult:
     """Runs one transaction as a job of every member. The member with the highest `max_bytes_billed` pays for it."""
     payer = max(members, key=lambda jobs: jobs.run.job.max_bytes_billed or inf)
     sql = payer.services.warehouse.sql
@@ -126,7 +124,7 @@ def perform_together(members: Sequence[Jobs], name: str, statements: Callable[[]
         return Script(whole) if whole else None
 
     with charged_to(payer.services, payer.run):
-        replace(payer, partners=tuple(jobs for jobs in members if jobs is not payer)).perform(name, script)
+        return replace(payer, partners=tuple(jobs for jobs in members if jobs is not payer)).perform(name, script)
 
 
 def _perform(jobs: Jobs, name: str, statements: Sequence[str]) -> JobResult:

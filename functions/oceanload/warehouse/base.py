@@ -59,6 +59,8 @@ class Script:
     statements: tuple[str, ...]
     writes: tuple[str, ...] | None = None
     """The ODS tables that the statements change. None marks SQL that a person wrote, which may change any table."""
+    trailing: int = 0
+    """How many statements at the end only follow the write, and change none of those tables."""
 
     @property
     def verbs(self) -> list[str]:
@@ -104,6 +106,8 @@ class JobResult:
     rows: list[list[Any]] = field(default_factory=list)
     """The rows of a final SELECT. They are stored as JSON, so select only numbers, booleans and text."""
     bytes_billed: int = 0
+    versions: dict[str, str] = field(default_factory=dict)
+    """The version in which a script left each table that it `writes`. A table is absent if that cannot be told."""
 
 
 class JobFailed(OceanloadError):

@@ -237,30 +237,41 @@ class BigQuery:
             if isinstance(work, LoadFiles):
                 return JobResult(inserted=job.output_rows or 0)
             result = job.result(job_retry=None, retry=_RETRY_OPTIONS["retry"]) if work.selects else ()
-            return JobResult(*self._counts(job, work), [list(row) for row in result], _billed(job))
+            return JobResult(
+                *self._counts(job, work), [list(row) for row in result], _billed(job), self._left(job, work)
+            )
+
+    def _left(self, job: Any, script: Script) -> dict[str, str]:
+        """The versions of the tables that the script wrote, without those that anybody has written since.
+
+        BigQuery queues other DML behind a transaction, so it is likely to run while the script's last statements do.
+        """
+        trailing = self._children(job)[-script.trailing :] if script.writes and script.trailing else []
+        written_by = (trailing[0].started if trailing else None) or job.ended
+        tables = {name: self._table(name) for name in script.writes or ()}
+        return {name: str(at) for name, table in tables.items() if table and (at := table.modified) <= written_by}
 
     def _counts(self, job: Any, script: Script) -> tuple[int, int, int]:
         """The rows inserted, updated and deleted. A script's statements are child jobs, and only those have counts."""
         done = job.dml_stats
         # Only the counts of a person's script are ever shown.
         if job.num_child_jobs and script.counted and script.writes is None:
-            children = self._children(job)
-            # The id of a child ends in its number.
-            children.sort(key=lambda child: (child.created, len(child.job_id), child.job_id))
-            counted = [child for child in children if getattr(child, "statement_type", None) == script.counted]
+            counted = [each for each in self._children(job) if getattr(each, "statement_type", None) == script.counted]
             done = counted[-1].dml_stats if counted else None
         return (done.inserted_row_count, done.updated_row_count, done.deleted_row_count) if done else (0, 0, 0)
 
     def _children(self, job: Any) -> list[Any]:
-        """Lists a script's child jobs. The script has committed, so a lack of permission loses only the counts."""
+        """Lists a script's child jobs in order. The script has committed, so a lack of permission is no error."""
         try:
             # Another account may have submitted the job.
-            return list(self.client.list_jobs(parent_job=job, **_RETRY_OPTIONS)) or list(
+            children = list(self.client.list_jobs(parent_job=job, **_RETRY_OPTIONS)) or list(
                 self.client.list_jobs(parent_job=job, all_users=True, **_RETRY_OPTIONS)
             )
         except Forbidden:
-            log.event("counts_unknown", f"the row counts of {job.job_id} need bigquery.jobs.list", "WARNING")
+            log.event("counts_unknown", f"listing the statements of {job.job_id} needs bigquery.jobs.list", "WARNING")
             return []
+        # The id of a child ends in its number.
+        return sorted(children, key=lambda child: (child.created, len(child.job_id), child.job_id))
 
     def abandon(self, job_id: str) -> int:
         """Submits a failing job under the id, if it is still free, so that a stale attempt cannot use it later."""

@@ -274,6 +274,8 @@ class DuckDB:
             raise
         finally:
             self._note_write(work)
+        if outcome and isinstance(work, Script) and work.writes:
+            return replace(outcome, versions={table: self._file.versions.of(table) for table in work.writes})
         return outcome
 
     def _note_write(self, work: Work | None) -> None:

@@ -323,6 +323,12 @@ def job_ids(sandbox: Sandbox) -> str:
         raise OceanloadError(f"the job {sandbox.name}_abandoned ran after it had been abandoned.")
     is_current = after and after.rows == 2 and warehouse.version(after) != version
     require(is_current, "a table's row count or time of change was out of date straight after a write.")
+    update = warehouse.sql.transaction(*[f"UPDATE {name} SET id = id WHERE TRUE"] * 2)
+    written = warehouse.perform(f"{sandbox.name}_own", Script((*update, "SELECT 1"), (table,), trailing=1))
+    require(
+        written is not None and table in written.versions,
+        "a table's time of change was later than its write, so each run after a write would read all of ODS.",
+    )
     slow = Script((*["SELECT 1"] * 30, f"DELETE FROM {name} WHERE id = 2"))
     warehouse.perform(f"{sandbox.name}_running", slow, deadline=time.monotonic())
     warehouse.abandon(f"{sandbox.name}_running")
