@@ -1,7 +1,8 @@
 """Starts local-bigquery, inside its own environment, with a DuckDB that downloads no extension.
 
 It also mends two faults in its Parquet loads, a table's row count and time of change, the start times of a script's
-statements, and its statements that overlap. Row access policies follow their table, as BigQuery's documents say.
+statements, bytes in JSON, and its statements that overlap. Row access policies follow their table, as BigQuery's
+documents say.
 """
 
 import gc
@@ -19,6 +20,7 @@ from local_bigquery.engine import database, types
 from local_bigquery.errors import BigQueryError
 from local_bigquery.jobs import load, query, runner
 from local_bigquery.models import Policy, RowAccessPolicy, Table
+from local_bigquery.sql.rules import STATEMENT_RULES, typing
 from sqlglot import exp
 
 SETTINGS = {
@@ -134,6 +136,17 @@ def execute(cursor, project, job, config, *arguments, original=query.execute, **
     return original(cursor, project, job, config.replace(query=text), *arguments, **options)
 
 
+def bytes_in_json(tree, context):
+    """JSON holds bytes as base64. local-bigquery misses a column whose type it would have to trace through a `*`."""
+    structs = [each for each in tree.find_all(exp.Struct) if isinstance(each.parent, exp.JSONFormat | exp.Anonymous)]
+    projects = typing._schema(tree).values() if structs else ()
+    known = [columns for project in projects for dataset in project.values() for columns in dataset.values()]
+    for field in (field.expression for struct in structs for field in struct.expressions):
+        if isinstance(field, exp.Column) and {each[field.name] for each in known if field.name in each} == {"BYTES"}:
+            field.replace(exp.ToBase64(this=field.copy()))
+    return tree
+
+
 def table(*reference):
     found = original_table(*reference)
     return found.replace(lastModifiedTime=str(modified[reference])) if reference in modified else found
@@ -155,6 +168,7 @@ if __name__ == "__main__":
     query._statement, runner.HANDLERS["load"] = in_turn(statement), in_turn(load.run)
     tables.load, iam.get, row_access.ddl = table, iam_policy, row_policy_ddl
     query.execute, runner._done = execute, done
+    STATEMENT_RULES.insert(STATEMENT_RULES.index(typing.annotate), bytes_in_json)
     sys.path.append(str(Path(__file__).parent))
     import_module("quick_local_bigquery").install()
     gc.freeze()

@@ -5,6 +5,8 @@ from unittest import mock
 import pytest
 
 from oceanload.load import integrity, transaction
+from oceanload.warehouse.bigquery import BigQuery
+from support.databases import execute
 from support.ledger_table import Ledger
 
 
@@ -32,3 +34,18 @@ def test_a_write_that_nobody_follows_spares_the_next_run_a_scan(cloud_world):
         for gone in (10, 11, 12):
             source.sql(f"DELETE FROM t WHERE id = {gone}")
             assert (cloud_world.load().in_step, source.ods()) == (True, source.expected())
+
+
+def test_the_checksum_of_the_staged_rows_is_the_one_that_ods_then_has(cloud_world):
+    execute(
+        cloud_world.source_url,
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, raw BLOB, share REAL, amount NUMERIC(9, 2), day DATE, at TIMESTAMP)",
+        "INSERT INTO t VALUES (1, x'00ff41', 0.1, 12.5, '2024-02-29', '2024-03-01 10:00:00')",
+        "INSERT INTO t (id, at) VALUES (2, '2024-03-02 10:00:00')",
+    )
+    cloud_world.delta_job()
+    cloud_world.load()
+    with mock.patch.object(BigQuery, "version", return_value="touched"):
+        run = cloud_world.load()
+    assert (run.in_step, list(run.warnings)) == (True, [])
+    assert cloud_world.rows("ODS.t", "id, raw") == [(1, b"\x00\xffA"), (2, None)]
